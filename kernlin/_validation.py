@@ -13,6 +13,9 @@ from kernlin._backend import NUMPY
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
+# The words that scikit-learn's checks look for.
+NO_TARGET = "This estimator requires y to be passed, but the target y is None."
+
 
 def as_array(values: Any, name: str, **options: Any) -> np.ndarray:
     """Finite, dense, contiguous float64; ``options`` go to scikit-learn's ``check_array``."""
@@ -60,7 +63,7 @@ def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> np.ndarray
 def as_targets(y: Any, n: int) -> np.ndarray:
     """Shape (n,) or (n, k), as given."""
     if y is None:
-        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+        raise ValueError(NO_TARGET)
     y = as_array(y, "y", ensure_2d=False)
     if len(y) != n:
         raise ValueError(f"X has {n} rows but y has {len(y)}. Give one target for each row.")
@@ -116,6 +119,16 @@ def as_covariance(covariance: Any) -> np.ndarray:
     return covariance
 
 
+def as_seed(random_state: Any) -> int:
+    """A whole number as it is; otherwise a draw from the generator, or a fresh one for None."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**63))
+    check_number(random_state, "random_state, unless it is a generator or None,", integer=True)
+    return int(random_state)
+
+
 def check_number(
     value: Any, name: str, low: float = 0, *, strict: bool = False, integer: bool = False
 ) -> None:
@@ -137,15 +150,18 @@ def check_choice(value: Any, name: str, choices: Any) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
+def training_inputs(model: Any, X: Any) -> np.ndarray:
+    """X (n, p), which may be the caller's own array. The model learns its columns."""
+    matrix = as_matrix(X)
+    validate_data(model, X if hasattr(X, "columns") else matrix, skip_check_array=True)
+    return matrix
+
+
 def training_data(
     model: Any, X: Any, y: Any, sample_weight: Any = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """X (n, p), y (n,) or (n, k), and weights (n,), without the rows of zero weight.
-
-    The model learns the number and names of the columns. The arrays may be the caller's own.
-    """
-    matrix = as_matrix(X)
-    validate_data(model, X if hasattr(X, "columns") else matrix, skip_check_array=True)
+    """X (n, p), y (n,) or (n, k), and weights (n,), without the rows of zero weight."""
+    matrix = training_inputs(model, X)
     y = as_targets(y, len(matrix))
     weights = as_weights(sample_weight, len(matrix))
     if weights.all():

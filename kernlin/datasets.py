@@ -21,12 +21,14 @@ from kernlin._validation import (
     as_counts,
     as_covariance,
     as_matrix,
+    as_seed,
     check_choice,
     check_number,
 )
 from kernlin.kernels.base import Kernel, check_kernel
-from kernlin.kernels.tiles import KernelTiles
+from kernlin.kernels.tiles import KernelTiles, mean_squares
 from kernlin.solvers.cholesky import Cholesky
+from kernlin.solvers.spectral import covariance_axes
 from kernlin.solvers.triangle import Triangle, triangle_bytes
 
 __all__ = [
@@ -43,26 +45,15 @@ _ROWS = 1024  # rows transformed at once, so that no second copy of the data is 
 
 
 def _generator(random_state: Any, purpose: str) -> np.random.Generator:
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return np.random.default_rng(random_state)
-    check_number(random_state, "random_state", integer=True)
-    return np.random.default_rng([int(random_state), crc32(purpose.encode())])
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    return np.random.default_rng([as_seed(random_state), crc32(purpose.encode())])
 
 
 def _check_size(n: int, p: int) -> None:
     check_number(n, "n", 1, integer=True)
     check_number(p, "p", 1, integer=True)
     NUMPY.require_memory(8.0 * n * p, f"A sample of {n} rows and {p} columns")
-
-
-def _square_root(covariance: np.ndarray) -> np.ndarray:
-    """The symmetric root: unless the entries are Gaussian, another root gives another law."""
-    NUMPY.require_memory(32.0 * covariance.size, "The square root of covariance")
-    values, vectors = np.linalg.eigh(covariance)
-    values[values < len(values) * np.finfo(float).eps * values[-1]] = 0.0
-    return (vectors * np.sqrt(values)) @ vectors.T
 
 
 def independent_inputs(
@@ -125,7 +116,9 @@ def independent_inputs(
     if covariance is not None and covariance.ndim == 1:
         X *= np.sqrt(covariance)
     elif covariance is not None:
-        root = _square_root(covariance)
+        variances, axes = covariance_axes(covariance)
+        # The symmetric root: unless the entries are Gaussian, another root gives another law.
+        root = (axes * np.sqrt(variances)) @ axes.T
         for rows in blocks(n, _ROWS):
             X[rows] = X[rows] @ root
     return X
@@ -151,7 +144,7 @@ def sphere_inputs(n: int, p: int, *, random_state: Any = None) -> np.ndarray:
     array([50., 50., 50.])
     """
     X = independent_inputs(n, p, random_state=_generator(random_state, "sphere"))
-    X *= np.sqrt(p / np.einsum("ij,ij->i", X, X))[:, None]
+    X *= mean_squares(X)[:, None] ** -0.5
     return X
 
 

@@ -17,65 +17,13 @@ _SECOND = np.array([-1 / 560, 8 / 315, -1 / 5, 8 / 5, -205 / 72, 8 / 5, -1 / 5, 
 _STEPS = 2.0 ** -np.arange(3, 14)
 
 
-@dataclass(frozen=True)
-class Expansion:
-    """The Taylor coefficients of g at (τ, 0, τ), which depend on the data through τ alone."""
-
-    tau: float
-    g0: float
-    c0: float
-    c2: float
-    curvature: float
-    g1: float
-    g11: float
-    g13: float
-    radial: float
-
-
-def expand(kernel: Kernel, tau: float) -> Expansion:
-    """Differentiate g numerically, at the step where halving it changes the answer least."""
-    t = tau * _STEPS[:, None] * _OFFSETS
-    still = np.zeros_like(t)
-    # Three lines through (τ, 0, τ): along z, along a, and along a and b together.
-    lines = kernel.g(
-        tau + np.stack([still, t, t]),
-        np.stack([t, still, still]),
-        tau + np.stack([still, still, t]),
-    )
-    g0, diagonal = float(lines[0, 0, 4]), float(kernel.g(tau, tau, tau))
-    # Derivatives are in units of τ until the end, so that they compare with values of g.
-    divisors = np.repeat([_STEPS, _STEPS**2], 3, axis=0)
-    estimates = np.concatenate([lines @ _FIRST, lines @ _SECOND]) / divisors
-    round_off = 2e-15 * abs(lines).max(axis=(0, 2)) / divisors
-    errors = abs(np.diff(estimates)) + round_off[:, 1:]
-    best = errors.argmin(axis=1)
-    values, errors = estimates[np.arange(6), best + 1], errors.min(axis=1)
-    if not errors.max() <= 1e-5 * max(abs(diagonal), abs(g0), abs(values).max()):
-        raise ValueError(
-            f"kernel is not smooth at (a, z, b) = ({tau:.3g}, 0, {tau:.3g}), where it is "
-            "linearised. Use a g with two derivatives there."
-        )
-    slope, g1, _, curvature, g11, both = np.where(abs(values) > errors, values, 0.0).tolist()
-
-    def significant(value: float, error: float) -> float:
-        # An exact zero means an infinite penalty, so noise must not stand in for it.
-        return value if abs(value) > error else 0.0
-
-    g0 = significant(g0, 4e-16 * abs(lines[:, 0]).max())
-    g13 = significant(both / 2 - g11, errors[4] + errors[5])
-    radial = significant(g13 - (g1**2 / g0 if g0 else 0.0), 2 * (errors[4] + errors[5]))
-    c0 = significant(diagonal - g0 - slope, 1e-14 * abs(diagonal) + errors[0])
-    second_order = (value / tau**2 for value in (g11, g13, radial))
-    return Expansion(tau, g0, c0, slope / tau, curvature / tau**2, g1 / tau, *second_order)
-
-
 def penalty(ridge: float, variance: float) -> float:
     """The ridge penalty on a feature whose coefficient has this prior variance."""
     return ridge / variance if variance > 0 else np.inf
 
 
 @dataclass(frozen=True, repr=False)
-class Linearization(Expansion):
+class Linearization:
     r"""A kernel as it looks when n grows in proportion to p; :func:`linearize` makes one.
 
     Derivatives of g are taken at :math:`(a, z, b) = (\tau, 0, \tau)`.
@@ -108,8 +56,17 @@ class Linearization(Expansion):
     Linearization(tau=1, c0=1, c1=0.02, c2=0.2, radial=0)
     """
 
-    trace_square: float
     p: int
+    tau: float
+    trace_square: float
+    c0: float
+    c2: float
+    radial: float
+    g0: float
+    curvature: float
+    g1: float
+    g11: float
+    g13: float
 
     @property
     def c1(self) -> float:
@@ -154,6 +111,57 @@ class Linearization(Expansion):
             f"{name}={getattr(self, name):.4g}" for name in ("tau", "c0", "c1", "c2", "radial")
         )
         return f"Linearization({', '.join(shown)})"
+
+
+def expand(kernel: Kernel, p: int, tau: float, trace_square: float = 0.0) -> Linearization:
+    """Differentiate g numerically, at the step where halving it changes the answer least.
+
+    tr Σ² enters c₁ alone, so a caller that needs no c₁ may leave it out.
+    """
+    t = tau * _STEPS[:, None] * _OFFSETS
+    still = np.zeros_like(t)
+    # Three lines through (τ, 0, τ): along z, along a, and along a and b together.
+    lines = kernel.g(
+        tau + np.stack([still, t, t]),
+        np.stack([t, still, still]),
+        tau + np.stack([still, still, t]),
+    )
+    g0, diagonal = float(lines[0, 0, 4]), float(kernel.g(tau, tau, tau))
+    # Derivatives are in units of τ until the end, so that they compare with values of g.
+    divisors = np.repeat([_STEPS, _STEPS**2], 3, axis=0)
+    estimates = np.concatenate([lines @ _FIRST, lines @ _SECOND]) / divisors
+    round_off = 2e-15 * abs(lines).max(axis=(0, 2)) / divisors
+    errors = abs(np.diff(estimates)) + round_off[:, 1:]
+    best = errors.argmin(axis=1)
+    values, errors = estimates[np.arange(6), best + 1], errors.min(axis=1)
+    if not errors.max() <= 1e-5 * max(abs(diagonal), abs(g0), abs(values).max()):
+        raise ValueError(
+            f"kernel is not smooth at (a, z, b) = ({tau:.3g}, 0, {tau:.3g}), where it is "
+            "linearised. Use a g with two derivatives there."
+        )
+    slope, g1, _, curvature, g11, both = np.where(abs(values) > errors, values, 0.0).tolist()
+
+    def significant(value: float, error: float) -> float:
+        # An exact zero means an infinite penalty, so noise must not stand in for it.
+        return value if abs(value) > error else 0.0
+
+    g0 = significant(g0, 4e-16 * abs(lines[:, 0]).max())
+    g13 = significant(both / 2 - g11, errors[4] + errors[5])
+    radial = significant(g13 - (g1**2 / g0 if g0 else 0.0), 2 * (errors[4] + errors[5]))
+    c0 = significant(diagonal - g0 - slope, 1e-14 * abs(diagonal) + errors[0])
+    return Linearization(
+        p=p,
+        tau=tau,
+        trace_square=trace_square,
+        c0=c0,
+        c2=slope / tau,
+        radial=radial / tau**2,
+        g0=g0,
+        curvature=curvature / tau**2,
+        g1=g1 / tau,
+        g11=g11 / tau**2,
+        g13=g13 / tau**2,
+    )
 
 
 def estimate_trace_square(X: np.ndarray, weights: np.ndarray | None = None) -> float:
@@ -223,4 +231,4 @@ def linearize(kernel: Kernel, X: Any = None, *, covariance: Any = None) -> Linea
         p, tau, trace_square = X.shape[1], float(np.vdot(X, X)) / X.size, estimate_trace_square(X)
     if not tau > 0:
         raise ValueError("X or covariance is all zero, so there is no scale to linearise at.")
-    return Linearization(**vars(expand(kernel, tau)), trace_square=trace_square, p=p)
+    return expand(kernel, p, tau, trace_square)

@@ -6,10 +6,10 @@ import numpy as np
 import scipy.linalg
 import scipy.special
 
-from kernlin._backend import NUMPY
 from kernlin._validation import as_array, as_covariance, check_number
 from kernlin.kernels.base import Kernel, check_kernel
 from kernlin.linearization import Linearization, expand, linearize
+from kernlin.solvers.spectral import covariance_axes
 from kernlin.spectrum import RiskCurve, Spectrum, solve_fixed_point
 
 __all__ = [
@@ -34,9 +34,7 @@ def _principal_axes(covariance: Any, coef: Any = None) -> tuple[np.ndarray, np.n
         raise ValueError(f"coef has shape {coef.shape}; to match covariance it needs ({p},).")
     if covariance.ndim == 1:
         return covariance, covariance * coef**2, float(covariance @ covariance)
-    NUMPY.require_memory(32.0 * covariance.size, "The eigenvectors of covariance")
-    variances, axes = np.linalg.eigh(covariance)
-    variances[variances < p * np.finfo(float).eps * variances[-1]] = 0.0
+    variances, axes = covariance_axes(covariance)
     return variances, variances * (coef @ axes) ** 2, float((covariance.diagonal() ** 2).sum())
 
 
@@ -67,7 +65,7 @@ def _norm_leak(kernel: Kernel, lin: Linearization, spread: float) -> float:
     The kernel's linear features are x(1 + ρψ), with ρ = ∂ₐ log g'. The share is of order 1/p, but
     so is the whole error when n is large and the noise is small.
     """
-    low, high = (expand(kernel, lin.tau * factor).c2 for factor in (0.99, 1.01))
+    low, high = (expand(kernel, lin.p, lin.tau * factor).c2 for factor in (0.99, 1.01))
     if not lin.c2 or abs(high - low) <= 1e-9 * abs(lin.c2):
         return 0.0
     wobble = (spread * (high - low) / (0.04 * lin.tau * lin.c2)) ** 2

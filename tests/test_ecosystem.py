@@ -6,19 +6,30 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kernlin as kl
+from kernlin.comparison.models import OneHotClassifier, Rescale
 
 
 def exemptions(model):
-    if not isinstance(model, kl.KernelRidgeCV):
-        return {}
-    reason = "Leaving out one copy of a repeated row is not leaving out a row of weight two."
-    return {
-        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
-    }
+    if isinstance(model, OneHotClassifier):
+        return {
+            "check_classifiers_regression_target": "Labels may be of any type, fractions included.",
+            "check_supervised_y_2d": "One column of labels is ordinary input, and gets no warning.",
+        }
+    if isinstance(model, kl.KernelRidgeCV):
+        reason = "Leaving out one copy of a repeated row is not leaving out a row of weight two."
+        kinds = "dense", "sparse"
+        return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
+    return {}
 
 
 @parametrize_with_checks(
-    [kl.KernelRidge(kl.RBF()), kl.KernelRidgeCV(kl.RBF()), kl.EquivalentLinear(kl.RBF())],
+    [
+        kl.KernelRidge(kl.RBF()),
+        kl.KernelRidgeCV(kl.RBF()),
+        kl.EquivalentLinear(kl.RBF()),
+        Rescale(),
+        OneHotClassifier(kl.KernelRidge(kl.RBF())),
+    ],
     expected_failed_checks=exemptions,
 )
 def test_scikit_learns_checks(estimator, check):
@@ -32,3 +43,9 @@ def test_grid_search_over_the_length_scale_in_a_pipeline(estimator, rng):
     pipeline = make_pipeline(StandardScaler(), search).fit(X, np.tanh(X[:, 0]))
     assert search.best_params_ == {"kernel__length_scale": 2.0}
     assert pipeline.score(X, np.tanh(X[:, 0])) > 0.8
+
+
+@pytest.mark.parametrize("module", [kl, kl.comparison, kl.datasets, kl.plotting, kl.theory])
+def test_every_public_function_and_class_has_an_example(module):
+    public = [name for name in module.__all__ if callable(getattr(module, name))]
+    assert [name for name in public if ">>>" not in getattr(module, name).__doc__] == []

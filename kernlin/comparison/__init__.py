@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Integral
 from statistics import fmean, mode
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from kernlin._backend import NUMPY, progress
-from kernlin._validation import as_matrix, check_number
+from kernlin._validation import as_matrix, as_seed, check_number
 from kernlin.comparison.diagnostics import Diagnostics, diagnose
 from kernlin.comparison.folds import BEST, RIDGE, Fold, curve_sizes, run_fold
 from kernlin.comparison.models import Choice
@@ -100,10 +99,9 @@ def compare(
     X, (n, p) = X if hasattr(X, "columns") else matrix, matrix.shape
     if n < FEWEST_ROWS:
         raise ValueError(f"X needs at least {FEWEST_ROWS} rows for a comparison, and has {n}.")
-    targets, rng = Targets.read(y, n, target), np.random.default_rng(random_state)
+    targets, seed = Targets.read(y, n, target), as_seed(random_state)
     # A whole number gives the folds that it gives in scikit-learn.
-    seed = random_state if isinstance(random_state, Integral) else rng.integers(2**32)
-    splits = Splits(cv, X, targets, groups, int(seed))
+    splits, rng = Splits(cv, X, targets, groups, seed % 2**32), np.random.default_rng(seed)
     # Shuffled, so that the first rows of a training set are a fair sample of it.
     sampled = [
         (rng.permutation(train)[:max_rows], np.sort(rng.permutation(test)[:max_rows]))

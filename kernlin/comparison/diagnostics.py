@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import eigsh
 
 from kernlin._backend import Array
 from kernlin.comparison.models import Choice, Rescale
 from kernlin.kernels.base import Kernel
 from kernlin.kernels.classic import Linear
 from kernlin.kernels.tiles import Pairs
-from kernlin.linearization import Linearization, estimate_trace_square, expand
+from kernlin.linearization import estimate_trace_square, expand
+from kernlin.solvers.spectral import spectral_norm
 
 
 class _Equivalent(Kernel):
@@ -27,7 +27,7 @@ class _Equivalent(Kernel):
 def equivalent(choice: Choice) -> tuple[Kernel, float] | None:
     """:class:`EquivalentLinear` as a kernel and an alpha, so that it can share inner products."""
     try:
-        lin = expand(choice.kernel, tau=1.0)
+        lin = expand(choice.kernel, p=1, tau=1.0)
     except ValueError:  # a kernel that is not smooth has none, but can still be compared
         return None
     return _Equivalent(max(lin.c2, 0), max(lin.g13, 0)), max(lin.c0, 0) + choice.alpha
@@ -83,15 +83,8 @@ def diagnose(X: np.ndarray, choice: Choice, explained: float) -> Diagnostics:
     rank = max(1.0, p**2 / max(trace_square - (p / (n - 1)) ** 2, p))
     gap = ridge = np.nan
     if equivalent(choice):
-        lin = Linearization(**vars(expand(choice.kernel, tau=1.0)), trace_square=trace_square, p=p)
+        lin = expand(choice.kernel, p, 1.0, trace_square)
         difference = choice.kernel(X)
         difference -= lin.matrix(X)
-        gap, ridge = _spectral_norm(difference), lin.c0 + choice.alpha
+        gap, ridge = spectral_norm(difference), lin.c0 + choice.alpha
     return Diagnostics(rank, n / rank**2, float(norms.std()), gap, ridge, explained)
-
-
-def _spectral_norm(matrix: np.ndarray) -> float:
-    if not matrix.any():
-        return 0.0
-    start = np.random.default_rng(0).standard_normal(len(matrix))
-    return float(abs(eigsh(matrix, 1, v0=start, tol=1e-6, return_eigenvectors=False)[0]))

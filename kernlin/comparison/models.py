@@ -12,20 +12,19 @@ from sklearn.base import (
     clone,
 )
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kernlin._validation import as_matrix, atomic, prediction_data
+from kernlin._validation import atomic, prediction_data, training_inputs
 from kernlin.comparison.targets import encode
 from kernlin.kernels.base import Kernel
 from kernlin.kernels.classic import Linear
+from kernlin.models.base import SparseInput
 from kernlin.models.linear import EquivalentLinear
 from kernlin.models.ridge import KernelRidge
 
 RELIABLE_COUNT = 20
 
 
-class Rescale(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class Rescale(SparseInput, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Centre the columns, and scale them so that the mean of ‖x‖²/p is 1.
 
     With ``per_column`` each column gets the same variance, which removes its unit; it gets less if
@@ -38,8 +37,7 @@ class Rescale(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @atomic
     def fit(self, X: Any, y: Any = None) -> Self:
-        matrix = as_matrix(X)
-        validate_data(self, X if hasattr(X, "columns") else matrix, skip_check_array=True)
+        matrix = training_inputs(self, X)
         self.mean_, variances = matrix.mean(axis=0), matrix.var(axis=0)
         variances[np.ptp(matrix, axis=0) == 0] = 0  # round-off in the mean is not variation
         shares = variances
@@ -58,17 +56,11 @@ class Rescale(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         scaled *= self.factor_
         return scaled
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
-
-class OneHotClassifier(ClassifierMixin, BaseEstimator):
+class OneHotClassifier(SparseInput, ClassifierMixin, BaseEstimator):
     """Regress on one indicator for each class, and predict the class that scores highest.
 
-    Unlike scikit-learn's classifiers it takes labels of any type. It is a pipeline's last step,
-    and leaves the checking of X to the step before.
+    Unlike scikit-learn's classifiers it takes labels of any type.
     """
 
     def __init__(self, regressor: Any) -> None:
@@ -76,6 +68,7 @@ class OneHotClassifier(ClassifierMixin, BaseEstimator):
 
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
+        X = training_inputs(self, X)
         self.classes_, codes = encode(y, "y", len(X))
         indicators = codes[:, None] == np.arange(len(self.classes_))
         self.regressor_ = clone(self.regressor).fit(X, indicators)
@@ -83,12 +76,12 @@ class OneHotClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores (m, classes); for two classes, the second's lead (m,), as in scikit-learn."""
-        check_is_fitted(self)
+        X = prediction_data(self, X)
         scores = self.regressor_.predict(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        X = prediction_data(self, X)
         return self.classes_[self.regressor_.predict(X).argmax(axis=1)]
 
 

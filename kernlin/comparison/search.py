@@ -19,7 +19,7 @@ from kernlin.comparison.products import InnerProducts
 from kernlin.comparison.splits import Block
 from kernlin.kernels.base import Kernel
 from kernlin.kernels.classic import Linear
-from kernlin.solvers.spectral import Spectrum
+from kernlin.solvers.spectral import Eigenbasis
 
 Step: TypeAlias = tuple[int, int]
 
@@ -56,7 +56,9 @@ class Family:
             return clone(kernel).set_params(**{k: v * 2.0**width for k, v in scales.items()})
 
         # This refuses a kernel with negative eigenvalues, which a huge alpha would otherwise hide.
-        Spectrum(products[True].matrix(kernel, min(len(products[True].a), 64)), fit_intercept=True)
+        Eigenbasis(
+            products[True].matrix(kernel, min(len(products[True].a), 64)), fit_intercept=True
+        )
         self.kernel, self.products = widened, products
         self.widths = WIDTHS if scales else (0, 0)
         self._variance = cache(lambda scaling, width: products[scaling].variance(widened(width)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from kernlin._validation import as_targets, check_choice
+from kernlin._validation import NO_TARGET, as_targets, check_choice
 from kernlin.models.base import as_columns
 
 MOST_CODES = 40
@@ -23,11 +23,13 @@ def _as_values(values: Any) -> np.ndarray:
 
 def _is_missing(value: Any) -> bool:
     # pandas.NA is neither equal nor unequal to itself.
-    return value is None or str(value == value) != "True"
+    return value is None or str(value == value) != "True" or value in (np.inf, -np.inf)
 
 
 def encode(labels: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels, sorted if they can be, and each row's index (n,) among them."""
+    if labels is None:
+        raise ValueError(NO_TARGET)
     values = _as_values(labels)
     if values.shape not in [(n,), (n, 1)]:
         raise ValueError(
@@ -36,7 +38,9 @@ def encode(labels: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
     values = values.ravel()
     distinct = list(dict.fromkeys(values))
     if np.ma.is_masked(labels) or any(map(_is_missing, distinct)):
-        raise ValueError(f"{name} contains NaN or a missing label. Drop those rows first.")
+        raise ValueError(
+            f"{name} contains NaN, infinity or a missing label. Drop those rows."
+        )
     with suppress(TypeError):
         distinct = sorted(distinct)
     index = {label: code for code, label in enumerate(distinct)}

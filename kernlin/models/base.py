@@ -1,18 +1,21 @@
-"""What the package's regressors share."""
+"""What the package's estimators share."""
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils import Tags
 
 
-class Regressor(RegressorMixin, BaseEstimator):
-    """A scikit-learn regressor that takes sparse input and many targets."""
+class SparseInput:
+    """Tells scikit-learn that an estimator takes sparse input."""
 
     def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
         tags.input_tags.sparse = True
-        tags.target_tags.multi_output = True
         return tags
+
+
+class Regressor(SparseInput, MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """A scikit-learn regressor that takes sparse input and many targets."""
 
 
 def as_columns(y: np.ndarray) -> np.ndarray:

@@ -9,13 +9,7 @@ from kernlin._validation import atomic, check_number, prediction_data, training_
 from kernlin.kernels.base import Kernel, check_kernel
 from kernlin.kernels.classic import Linear
 from kernlin.kernels.tiles import KernelTiles, mean_squares
-from kernlin.linearization import (
-    Linearization,
-    covariance_moments,
-    estimate_trace_square,
-    expand,
-    penalty,
-)
+from kernlin.linearization import covariance_moments, estimate_trace_square, expand, penalty
 from kernlin.models.base import Regressor, as_columns
 from kernlin.solvers.auto import solve_ridge
 from kernlin.solvers.direct import factorise
@@ -39,13 +33,11 @@ class ScaledFeatures:
             if p != self.p:
                 raise ValueError(f"covariance is for {p} columns, but X has {self.p}.")
         else:
-            # tr Σ² enters c₁ alone, which a free intercept does not need.
+            # A free intercept needs no c₁.
             trace_square = 0.0 if model.fit_intercept else estimate_trace_square(X, weights)
             tau = mean_square
         self.tau = tau or 1.0  # if every row is zero, only the constant is fitted
-        lin = Linearization(
-            **vars(expand(model.kernel, self.tau)), trace_square=trace_square, p=self.p
-        )
+        lin = expand(model.kernel, self.p, self.tau, trace_square)
         # The kernel ties part of ψ to the constant. A free intercept releases that part.
         radial = (lin.g13 if model.fit_intercept else lin.radial) if model.radial else 0.0
         if min(lin.c0, lin.c1, lin.c2) < 0:
@@ -77,12 +69,12 @@ class ScaledFeatures:
     def normal_equations(self, X: np.ndarray, Y: Array, weights: np.ndarray) -> tuple[Array, Array]:
         """FᵀWF and FᵀWY for the features F of X, which are never all held at once."""
         backend, m = self.backend, self.p + 2
-        root, weighted = backend.asarray(np.sqrt(weights))[:, None], np.ptp(weights) > 0
+        root, weighted = backend.asarray(np.sqrt(weights))[:, None], (weights != 1).any()
         moments = {}
 
         def rows_of(rows: slice) -> Array:
             features = self(X[rows])
-            if weighted or weights[0] != 1:
+            if weighted:
                 features *= root[rows]
             moments[rows.start] = features.T @ (root[rows] * Y[rows])
             return features

@@ -11,6 +11,7 @@ from kernlin._backend import NUMPY, TorchBackend, get_backend, import_torch, tor
 from kernlin._validation import (
     as_counts,
     as_matrix,
+    as_seed,
     atomic,
     check_choice,
     check_momentum,
@@ -153,9 +154,7 @@ class WideNetwork(Regressor):
         return clone(kernel)
 
     def _seed(self) -> int:
-        if isinstance(self.random_state, np.random.RandomState):
-            return int(self.random_state.randint(2**31))
-        return int(np.random.default_rng(self.random_state).integers(2**63))
+        return int(np.random.default_rng(as_seed(self.random_state)).integers(2**63))
 
     def _batch(self, n: int) -> int:
         """The size of the largest batch."""

@@ -7,7 +7,7 @@ import numpy as np
 from kernlin._backend import Backend, import_torch, to_numpy
 from kernlin.kernels.neural import NTK
 from kernlin.kernels.tiles import KernelTiles, mean_squares
-from kernlin.solvers.spectral import centre
+from kernlin.solvers.spectral import centre, spectral_norm
 
 
 def has_float16_units(device: Any) -> bool:
@@ -94,18 +94,7 @@ def stable_learning_rate(
     noise = (n / batch - 1) * (weights[rows] * to_numpy(matrix.diagonal())).max()
     matrix *= mass**0.5
     matrix *= mass[:, None] ** 0.5
-    curvature = max(_largest_eigenvalue(matrix, backend), floor)
+    curvature = max(spectral_norm(matrix, backend, 1e-2), floor)
     curvature += model.alpha + noise / (1 - model.momentum)
     # Two digits, so that round-off in the data does not change the step.
     return float(f"{1 / curvature:.2g}") if curvature > 0 else 1.0
-
-
-def _largest_eigenvalue(matrix: Any, backend: Backend) -> float:
-    """Exact for a small matrix; for a large one, a few per cent short at worst."""
-    if len(matrix) <= 100:
-        return float(backend.xp.linalg.eigvalsh(matrix)[-1])
-    vector = backend.asarray(np.random.default_rng(0).standard_normal(len(matrix)))
-    with backend.own_threads():  # spinning BLAS threads would hold up torch's
-        for _ in range(25):
-            vector = matrix @ (vector / ((vector @ vector) ** 0.5 + 1e-300))
-    return float(vector @ vector) ** 0.5

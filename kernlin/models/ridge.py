@@ -20,7 +20,7 @@ from kernlin.kernels.tiles import KernelTiles
 from kernlin.models.base import Regressor, as_columns
 from kernlin.solvers.auto import solve_ridge
 from kernlin.solvers.direct import Factor, factorise
-from kernlin.solvers.spectral import Spectrum, require_spectral_memory
+from kernlin.solvers.spectral import Eigenbasis, require_spectral_memory
 
 
 def posterior_std(test: KernelTiles, explained: Callable[[Array], Array]) -> np.ndarray:
@@ -253,16 +253,16 @@ class KernelRidgeCV(_KernelModel):
         X, y, weights = training_data(self, X, y, sample_weight)
         require_spectral_memory(len(X), backend, self.max_memory)
         train = KernelTiles(self.kernel, X, backend=backend)
-        spectrum = Spectrum(train.dense(), backend.asarray(weights), self.fit_intercept, backend)
+        basis = Eigenbasis(train.dense(), backend.asarray(weights), self.fit_intercept, backend)
         if self.alphas is None:
-            alphas *= float(spectrum.values.sum()) / len(X) or 1.0
+            alphas *= float(basis.values.sum()) / len(X) or 1.0
         Y = backend.asarray(as_columns(y))
         errors = np.zeros(len(alphas))
         if len(X) > 1:  # with one row, nothing is left to fit and every alpha is as good
             for part in blocks(len(alphas), max(1, len(X) // (2 * Y.shape[1]))):
-                squares = spectrum.leave_one_out(Y, alphas[part]) ** 2
-                errors[part] = to_numpy(squares.mean(2) @ spectrum.share)
+                squares = basis.leave_one_out(Y, alphas[part]) ** 2
+                errors[part] = to_numpy(squares.mean(2) @ basis.share)
         self.alphas_, self.loo_errors_ = alphas, errors
         self.alpha_ = float(alphas[errors.argmin()])
-        self._store(train, y, weights, self.alpha_, *spectrum.solve(Y, self.alpha_))
+        self._store(train, y, weights, self.alpha_, *basis.solve(Y, self.alpha_))
         return self

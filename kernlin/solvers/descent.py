@@ -1,10 +1,9 @@
 """The iterates of gradient descent on a quadratic, at any step count."""
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from kernlin._backend import Array, Backend, to_numpy
-from kernlin.solvers.spectral import require_spectral_memory
+from kernlin.solvers.spectral import require_spectral_memory, spectral_norm
 
 
 def step_size(learning_rate: float | None, largest: float, momentum: float) -> float:
@@ -29,19 +28,13 @@ def descend(
 ) -> Array:
     """The iterates C (n, steps, k) of V ← μV + AC − B, C ← C − ηV, from zero.
 
-    A is ``matrix`` (n, n), and B is ``right`` (n, k). A few steps are
-    simply taken. For many, each eigenvector of A has its own recurrence, which is raised to the
-    step count by squaring, so a million steps cost no more than a thousand.
+    A is ``matrix`` (n, n), and B is ``right`` (n, k). A few steps are simply taken. For many,
+    each eigenvector of A has its own recurrence, which is raised to the step count by squaring,
+    so a million steps cost no more than a thousand.
     """
     n, k = right.shape
-    if n > 100 and steps.max() * (16 + k) < 4 * n and matrix.any():
-        operator = LinearOperator(
-            (n, n), lambda v: to_numpy(matrix @ backend.asarray(v)), dtype=float
-        )
-        start = np.random.default_rng(0).standard_normal(n)
-        with backend.own_threads():  # SciPy's and NumPy's BLAS threads would fight
-            (largest,) = eigsh(operator, 1, v0=start, tol=1e-6, return_eigenvectors=False)
-        rate = step_size(learning_rate, largest, momentum)
+    if n > 100 and steps.max() * (16 + k) < 4 * n:
+        rate = step_size(learning_rate, spectral_norm(matrix, backend), momentum)
         iterates = backend.empty(n, len(steps), k)
         current, velocity = 0 * right, 0 * right
         for step in range(steps.max() + 1):

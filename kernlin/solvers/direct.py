@@ -6,21 +6,21 @@ import numpy as np
 
 from kernlin._backend import Array
 from kernlin.solvers.cholesky import Cholesky
-from kernlin.solvers.spectral import ROUND_OFF, Spectrum, require_spectral_memory
+from kernlin.solvers.spectral import ROUND_OFF, Eigenbasis, require_spectral_memory
 from kernlin.solvers.triangle import Tiles, Triangle, triangle_bytes
 
 
 class Pseudoinverse(NamedTuple):
-    """A :class:`Spectrum` at one alpha, which answers as a :class:`Cholesky` does."""
+    """An :class:`Eigenbasis` at one alpha, which answers as a :class:`Cholesky` does."""
 
-    spectrum: Spectrum
+    basis: Eigenbasis
     alpha: float
 
     def solve(self, Y: Array) -> tuple[Array, Array]:
-        return self.spectrum.solve(Y, self.alpha)
+        return self.basis.solve(Y, self.alpha)
 
     def explained(self, k_train_test: Array) -> Array:
-        return self.spectrum.explained(k_train_test, self.alpha)
+        return self.basis.explained(k_train_test, self.alpha)
 
 
 Factor = Cholesky | Pseudoinverse
@@ -59,4 +59,4 @@ def factorise(
     if factor is not None:
         return factor
     require_spectral_memory(tiles.shape[0], tiles.backend, max_memory)
-    return Pseudoinverse(Spectrum(tiles.dense(), weights, fit_intercept, tiles.backend), alpha)
+    return Pseudoinverse(Eigenbasis(tiles.dense(), weights, fit_intercept, tiles.backend), alpha)

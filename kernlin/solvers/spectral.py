@@ -1,8 +1,9 @@
 """One eigendecomposition: every alpha, exact leave-one-out, and singular matrices."""
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
 
-from kernlin._backend import NUMPY, Array, Backend, blocks
+from kernlin._backend import NUMPY, Array, Backend, blocks, to_numpy
 
 # An eigenvalue below this share of the trace cannot be told from zero.
 ROUND_OFF = 8 * np.finfo(np.float64).eps
@@ -14,6 +15,28 @@ def require_spectral_memory(n: int, backend: Backend, max_memory: float | None =
     backend.require_memory(copies * 8.0 * n * n, job, max_memory)
 
 
+def covariance_axes(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Eigenvalues (p,), exactly 0 where they are round-off, and eigenvectors (p, p)."""
+    NUMPY.require_memory(32.0 * covariance.size, "The eigenvectors of covariance")
+    variances, axes = np.linalg.eigh(covariance)
+    variances[variances < len(variances) * np.finfo(float).eps * variances[-1]] = 0.0
+    return variances, axes
+
+
+def spectral_norm(matrix: Array, backend: Backend = NUMPY, tolerance: float = 1e-6) -> float:
+    """The largest eigenvalue, in size, of a symmetric matrix."""
+    n = len(matrix)
+    if n <= 100:
+        return float(abs(backend.xp.linalg.eigvalsh(matrix)).max())
+    start = np.random.default_rng(0).standard_normal(n)
+    operator = LinearOperator((n, n), lambda v: to_numpy(matrix @ backend.asarray(v)), dtype=float)
+    with backend.own_threads():  # SciPy's and NumPy's BLAS threads would fight
+        if not (operator @ start).any():  # Lanczos fails on the zero matrix
+            return 0.0
+        (largest,) = eigsh(operator, 1, v0=start, tol=tolerance, return_eigenvectors=False)
+    return abs(float(largest))
+
+
 def centre(matrix: Array, weights: Array) -> Array:
     """Subtract weighted row and column means in place, and return the row means."""
     share = weights / weights.sum()
@@ -23,7 +46,7 @@ def centre(matrix: Array, weights: Array) -> Array:
     return means
 
 
-class Spectrum:
+class Eigenbasis:
     """The eigendecomposition of a kernel matrix K (n, n), which is overwritten.
 
     With weights W and an intercept, the matrix decomposed is W^½ K W^½ with K centred, and the
