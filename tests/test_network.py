@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse
 import scipy.special
 from sklearn.base import clone
+from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -256,13 +257,34 @@ def test_the_automatic_step_is_the_reciprocal_of_the_curvature():
     assert 0.85 < model.learning_rate_ * (np.linalg.eigvalsh(kl.NTK()(X))[-1] + 1) < 1.1
 
 
+@pytest.mark.parametrize(("p", "alpha", "batch_size"), [(40, 0, None), (3, 0.02, None), (3, 1, 30)])
+def test_automatic_epochs_are_those_that_the_infinite_network_needs(p, alpha, batch_size):
+    X, y, _ = data(90, p)
+    model = kl.WideNetwork(width=256, alpha=alpha, batch_size=batch_size, random_state=0).fit(X, y)
+    limit, steps = kl.KernelRidge(kl.NTK(), alpha), model.epochs_ * 90 // (batch_size or 90)
+    final = limit.fit(X, y).predict(X) - y.mean()
+    counts = [steps, *range(steps // 2, 3 * steps // 4)]
+    last, *early = kl.predict_by_step(limit, X, y, X, counts, model.learning_rate_, 0.9) - y.mean()
+    assert gap(last, final) < 0.01 < max(gap(fit, final) for fit in early)
+    assert model.loss_curve_.shape == (model.epochs_,)
+
+
+def test_a_descent_that_would_not_converge_is_refused_unless_epochs_are_given():
+    X, y = load_wine(return_X_y=True)  # one column is a thousand times the size of others
+    with pytest.raises(ValueError, match="would not converge.*Standardise"):
+        kl.WideNetwork().fit(X, y)
+    assert kl.WideNetwork(width=16, epochs=3).fit(X, y).epochs_ == 3
+
+
 @pytest.mark.parametrize("batch_size", [None, 10])
 @pytest.mark.parametrize("rate", [2.0, 1e30])
 def test_divergence_is_an_error_and_leaves_no_model(rate, batch_size, device):
     X, y, _ = data(40, 5)
     model = kl.WideNetwork(width=256, learning_rate=rate, batch_size=batch_size, device=device)
+    with pytest.raises(ValueError, match="learning_rate.* diverges"):  # foreseen, before a step
+        model.fit(X, y)
     with pytest.raises(ValueError, match="diverged.*learning_rate"):
-        model.set_params(random_state=0).fit(X, y)
+        model.set_params(epochs=200, random_state=0).fit(X, y)
     with pytest.raises(NotFittedError):
         model.predict(X)
     with pytest.raises(ValueError, match="diverged"):
@@ -364,6 +386,6 @@ def test_jobs_beyond_memory_are_refused():
         kl.WideNetwork(width=8).empirical_ntk(tall)
 
 
-@parametrize_with_checks([kl.WideNetwork(width=64, epochs=30, device="cpu")])
+@parametrize_with_checks([kl.WideNetwork(width=64, device="cpu")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -38,9 +38,7 @@ def encode(labels: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
     values = values.ravel()
     distinct = list(dict.fromkeys(values))
     if np.ma.is_masked(labels) or any(map(_is_missing, distinct)):
-        raise ValueError(
-            f"{name} contains NaN, infinity or a missing label. Drop those rows."
-        )
+        raise ValueError(f"{name} contains NaN, infinity or a missing label. Drop those rows.")
     with suppress(TypeError):
         distinct = sorted(distinct)
     index = {label: code for code, label in enumerate(distinct)}

@@ -22,6 +22,7 @@ from kernlin._validation import (
 from kernlin.kernels.neural import NTK
 from kernlin.models.base import Regressor, as_columns
 from kernlin.models.network_tuning import (
+    epochs_to_converge,
     float16_gain,
     full_precision,
     lazy_output_scale,
@@ -63,9 +64,10 @@ class WideNetwork(Regressor):
         A number that makes training diverge raises ``ValueError``.
     momentum : float
         From 0 up to but not including 1, as in ``torch.optim.SGD``.
-    epochs : int
-        The number of passes over the data; there is no stopping rule. Columns in very different
-        units make descent slow, so standardise them, and look at ``loss_curve_``.
+    epochs : int or "auto"
+        The number of passes over the data. ``"auto"`` takes as many as bring the infinite
+        network within 1% of its final fit, as judged on up to 1000 rows. It raises ``ValueError``
+        if that is over 10,000, as it can be when columns are in very different units.
     batch_size : int, optional
         By default, all rows. Otherwise each epoch shuffles the rows and splits them evenly into
         batches of at most this size. With an intercept a batch has at least two rows.
@@ -91,7 +93,8 @@ class WideNetwork(Regressor):
     initial_weights_, weights_ : list of arrays of shape (inputs + 1, outputs)
         :math:`\theta_0` and :math:`\theta`, a layer each. The last row is the bias.
     intercept_ : float or array of shape (k,)
-    loss_curve_ : array of shape (epochs,)
+    epochs_ : int
+    loss_curve_ : array of shape (epochs_,)
         The weighted mean squared training error during each epoch.
     learning_rate_, output_scale_ : float
     precision_ : str
@@ -116,7 +119,7 @@ class WideNetwork(Regressor):
         fit_intercept: bool = True,
         learning_rate: float | str = "auto",
         momentum: float = 0.9,
-        epochs: int = 200,
+        epochs: int | str = "auto",
         batch_size: int | None = None,
         precision: str = "auto",
         device: Any = "auto",
@@ -142,7 +145,8 @@ class WideNetwork(Regressor):
             raise TypeError(f"kernel must be a kl.NTK, which describes a network; got {kernel!r}.")
         kernel.check()
         check_number(self.width, "width", 1, integer=True)
-        check_number(self.epochs, "epochs", integer=True)
+        if self.epochs != "auto":
+            check_number(self.epochs, "epochs, unless it is 'auto',", integer=True)
         check_number(self.alpha, "alpha")
         check_momentum(self.momentum)
         if self.batch_size is not None:
@@ -163,6 +167,12 @@ class WideNetwork(Regressor):
             size = 2 + n % 2
         return math.ceil(n / math.ceil(n / size))
 
+    def _steps(self, X: np.ndarray, Y: np.ndarray, weights: np.ndarray, rate: float) -> int:
+        batches = math.ceil(len(X) / self._batch(len(X)))
+        if self.epochs == "auto":
+            return batches * epochs_to_converge(self, X, Y, weights, rate, batches)
+        return batches * int(self.epochs)
+
     @staticmethod
     def _network(kernel: NTK, weights: list[np.ndarray], precision: str, device: Any) -> "Network":
         torch = import_torch()
@@ -177,9 +187,12 @@ class WideNetwork(Regressor):
         return draw_weights(seed, features, int(self.width), kernel.hidden_layers, outputs)
 
     def _train(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, stops: list[int]
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, stops: list[int] | None
     ) -> tuple["Training", np.ndarray]:
-        """Train on the first ``len(y)`` rows of X, and predict the others at each stop."""
+        """Train on the first ``len(y)`` rows of X, and predict the others at each stop.
+
+        Without ``stops``, train for the model's epochs.
+        """
         device, seed, Y, n = torch_device(self.device), self._seed(), as_columns(y), len(y)
         from kernlin.models.network_descent import Descent, Rule
         from kernlin.models.network_training import Diverged, Training
@@ -210,11 +223,12 @@ class WideNetwork(Regressor):
 
         def attempt(rate: float) -> tuple["Training", np.ndarray]:
             self.learning_rate_ = rate
+            pauses = stops or [self._steps(X, Y, weights, rate)]
             rule = Rule(rate, float(self.momentum), float(self.alpha), gain)
             descent = descent_type(network, X, n, batch, rule, getattr(import_torch(), products))
             training = Training(descent, Y, weights, self.fit_intercept, seed)
-            path = np.zeros((len(stops), len(X) - n, Y.shape[1]))
-            for row, _ in zip(path, training.run(stops), strict=True):
+            path = np.zeros((len(pauses), len(X) - n, Y.shape[1]))
+            for row, _ in zip(path, training.run(pauses), strict=True):
                 intercept = shift + self.output_scale_ * training.intercept()
                 if len(X) > n:
                     row[...] = self.output_scale_ * descent.outputs(n, len(X)) + intercept
@@ -238,10 +252,10 @@ class WideNetwork(Regressor):
         """Fit to X (n, p) and y (n,) or (n, k), with optional weights (n,)."""
         self.kernel_ = self._check_parameters()
         X, y, weights = training_data(self, X, y, sample_weight)
-        steps_per_epoch = math.ceil(len(X) / self._batch(len(X)))
-        training, _ = self._train(X, y, weights, [self.epochs * steps_per_epoch])
+        training, _ = self._train(X, y, weights, None)
+        self.epochs_ = training.steps // training.steps_per_epoch
         self.weights_ = training.descent.weights()
-        losses = np.reshape(training.losses, (self.epochs, steps_per_epoch)).mean(axis=1)
+        losses = np.reshape(training.losses, (self.epochs_, training.steps_per_epoch)).mean(axis=1)
         self.loss_curve_ = self.output_scale_**2 * losses / (weights.sum() * y[0].size)
         self._device = self.device
         return self

@@ -1,4 +1,4 @@
-"""What "auto" means for a network's precision, output scale and step size."""
+"""What "auto" means for a network's precision, output scale, step size and epochs."""
 
 from typing import Any
 
@@ -7,7 +7,10 @@ import numpy as np
 from kernlin._backend import Backend, import_torch, to_numpy
 from kernlin.kernels.neural import NTK
 from kernlin.kernels.tiles import KernelTiles, mean_squares
-from kernlin.solvers.spectral import centre, spectral_norm
+from kernlin.solvers.descent import gains, step_size
+from kernlin.solvers.spectral import Eigenbasis, centre, spectral_norm
+
+MOST_EPOCHS = 10_000
 
 
 def has_float16_units(device: Any) -> bool:
@@ -74,27 +77,55 @@ def lazy_output_scale(kernel: NTK, X: np.ndarray, Y: np.ndarray, weights: np.nda
     return float(ratio / np.clip(ratio, 0.1, 2.0))
 
 
+def _representatives(X: np.ndarray, weights: np.ndarray, size: int) -> tuple[np.ndarray, ...]:
+    """At most ``size`` rows, and how many rows each stands for."""
+    n, heavy = len(X), 50
+    if n <= size:
+        return np.arange(n), np.ones(n)
+    # The heaviest rows stand for themselves, and an even sample stands for the rest.
+    order = np.argsort(-weights * (1 + mean_squares(X)))
+    rows = order[np.r_[:heavy, np.linspace(heavy, n - 1, size - heavy).astype(int)]]
+    return rows, np.r_[np.ones(heavy), np.full(size - heavy, (n - heavy) / (size - heavy))]
+
+
 def stable_learning_rate(
     model: Any, X: np.ndarray, weights: np.ndarray, batch: int, backend: Backend
 ) -> float:
     """The reciprocal of the infinite network's largest curvature, with room for batch noise."""
-    n, size, heavy = len(X), int(np.clip(model.width, 500, 3000)), 50
-    rows, counts = np.arange(n), np.ones(n)
-    if n > size:
-        # The heaviest rows stand for themselves, and an even sample stands for the rest.
-        order = np.argsort(-weights * (1 + mean_squares(X)))
-        rows = order[np.r_[:heavy, np.linspace(heavy, n - 1, size - heavy).astype(int)]]
-        counts = np.r_[np.ones(heavy), np.full(size - heavy, (n - heavy) / (size - heavy))]
+    rows, counts = _representatives(X, weights, int(np.clip(model.width, 500, 3000)))
     matrix = KernelTiles(model.kernel_, X[rows], backend=backend).dense()
     mass = backend.asarray(weights[rows] * counts)
     # If the rows are nearly equal, centring leaves only round-off, which must not be amplified.
     floor = 1e-4 * float(mass @ matrix.diagonal())
     if model.fit_intercept:
         centre(matrix, mass)
-    noise = (n / batch - 1) * (weights[rows] * to_numpy(matrix.diagonal())).max()
+    noise = (len(X) / batch - 1) * (weights[rows] * to_numpy(matrix.diagonal())).max()
     matrix *= mass**0.5
     matrix *= mass[:, None] ** 0.5
     curvature = max(spectral_norm(matrix, backend, 1e-2), floor)
     curvature += model.alpha + noise / (1 - model.momentum)
     # Two digits, so that round-off in the data does not change the step.
     return float(f"{1 / curvature:.2g}") if curvature > 0 else 1.0
+
+
+def epochs_to_converge(
+    model: Any, X: np.ndarray, Y: np.ndarray, weights: np.ndarray, rate: float, batches: int
+) -> int:
+    """The epochs after which the infinite network's fit stays within 1% of where it ends."""
+    rows, counts = _representatives(X, weights, 1000)
+    matrix = KernelTiles(model.kernel_, X[rows]).dense()
+    basis = Eigenbasis(matrix, weights[rows] * counts, model.fit_intercept)
+    learnt = basis.values > basis.cutoff
+    values, power = basis.values[learnt], np.square(basis.project(Y[rows]))[learnt].sum(axis=1)
+    curvature = values + model.alpha
+    step_size(rate, curvature.max(initial=0), model.momentum)
+    final = power * (values / curvature) ** 2
+    epochs = np.unique(np.geomspace(1, MOST_EPOCHS, 97).round().astype(int))
+    remaining = 1 - curvature[:, None] * gains(curvature, epochs * batches, rate, model.momentum)
+    unfinished = final @ remaining**2 > 1e-4 * final.sum()
+    if unfinished[-1]:
+        raise ValueError(
+            f"Gradient descent would not converge on these data in {MOST_EPOCHS:,} epochs. "
+            "Standardise the columns of X, or raise alpha; or set epochs, to stop early."
+        )
+    return int(epochs[np.flatnonzero(unfinished).max(initial=-1) + 1])

@@ -48,12 +48,12 @@ def descend(
     values, vectors = backend.xp.linalg.eigh(matrix)
     curvature = np.maximum(to_numpy(values), 0)
     rate = step_size(learning_rate, curvature[-1], momentum)
-    gains = backend.asarray(_gains(curvature, steps, rate, momentum))
-    scaled = gains[:, :, None] * (vectors.T @ right)[:, None, :]
+    factors = backend.asarray(gains(curvature, steps, rate, momentum))
+    scaled = factors[:, :, None] * (vectors.T @ right)[:, None, :]
     return (vectors @ scaled.reshape(n, -1)).reshape(scaled.shape)
 
 
-def _gains(curvature: np.ndarray, steps: np.ndarray, rate: float, momentum: float) -> np.ndarray:
+def gains(curvature: np.ndarray, steps: np.ndarray, rate: float, momentum: float) -> np.ndarray:
     """The iterates (n, steps) for a scalar A of each curvature, and B = 1."""
     transition = np.zeros((len(curvature), 3, 3))  # acts on (C, V, 1)
     transition[:, 1, 0], transition[:, 1, 1:] = curvature, (momentum, -1)

@@ -93,7 +93,8 @@ class Eigenbasis:
             )
         self.values = xp.clip(values, 0, None)
 
-    def _project(self, Y: Array) -> Array:
+    def project(self, Y: Array) -> Array:
+        """The coordinates (r, k) of the weighted targets."""
         return self.vectors.T @ (self.root * (Y - self.share @ Y if self.fit_intercept else Y))
 
     def _inverse(self, alpha: float) -> Array:
@@ -102,7 +103,7 @@ class Eigenbasis:
 
     def solve(self, Y: Array, alpha: float) -> tuple[Array, Array]:
         """Coefficients (n, k) and intercepts (k,) for targets Y (n, k)."""
-        coefficients = self.root * (self.vectors @ (self._inverse(alpha) * self._project(Y)))
+        coefficients = self.root * (self.vectors @ (self._inverse(alpha) * self.project(Y)))
         if not self.fit_intercept:
             return coefficients, self.backend.full(0.0, Y.shape[1])
         # Round-off in 1ᵀC = 0 would be multiplied by K's large constant part.
@@ -116,14 +117,14 @@ class Eigenbasis:
             variance_of_mean = self.share @ self.means + alpha / self.weights.sum()
             offset = 2 * self.share @ k_train_test - variance_of_mean
             k_train_test = k_train_test - self.means[:, None]
-        return self._inverse(alpha).T @ self._project(k_train_test) ** 2 + offset
+        return self._inverse(alpha).T @ self.project(k_train_test) ** 2 + offset
 
     def leave_one_out(self, Y: Array, alphas: Array) -> Array:
         """Residuals (alphas, n, k) of each row under the fit to all the others."""
         # The formula is a ratio, whose limit at alpha = 0 is reached by a tiny alpha.
         alphas = self.backend.xp.clip(self.backend.asarray(alphas), self.cutoff, None)
         inverse = 1 / (self.values[:, None] + alphas)
-        scaled = inverse[:, :, None] * self._project(Y)[:, None, :]
+        scaled = inverse[:, :, None] * self.project(Y)[:, None, :]
         residuals = (self.vectors @ scaled.reshape(len(scaled), -1)).reshape(
             len(Y), len(alphas), -1
         )
