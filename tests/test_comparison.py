@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.datasets import make_moons
 from sklearn.linear_model import Ridge
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import (
@@ -19,6 +20,7 @@ from sklearn.model_selection import (
 
 import kernlin as kl
 from kernlin.comparison.heldout import batch, fit_ridge, invert_root
+from kernlin.comparison.splits import few_folds
 from kernlin.comparison.verdict import decide, ratio_interval
 
 
@@ -125,10 +127,70 @@ def test_labels_are_scored_by_their_indicators_and_by_accuracy():
     labels = np.array(["low", "middle", "high"])[np.digitize(y, [-0.5, 1.2])]
     result = quick(X, labels)
     indicators = 1.0 * (labels[:, None] == result.target_names)
-    for name, score in result.scores.items():
-        predicted = out_of_fold(result, name, X, indicators)
+    for name in ("ridge", "RBF", "best kernel"):
+        score, predicted = result.scores[name], out_of_fold(result, name, X, indicators)
         assert_allclose(score.r2, r2_score(indicators, predicted, multioutput="variance_weighted"))
         assert score.accuracy == accuracy_score(labels, out_of_fold(result, name, X, labels, True))
+
+
+@pytest.mark.parametrize("p", [3, 100], ids=["columns", "inner products"])
+def test_the_logistic_baseline_is_scikit_learns(p):
+    X, y = problem(90, p, bend=0.0)
+    labels = np.digitize(y, [-0.5, 0.5])
+    result, probabilities = quick(X, labels), np.empty((90, 3))
+    for fold in result.folds:
+        model = fold.choices["logistic"].model().fit(X[fold.train], labels[fold.train])
+        probabilities[fold.test] = model.predict_proba(X[fold.test])
+    expected = r2_score(np.eye(3)[labels], probabilities, multioutput="variance_weighted")
+    assert_allclose(result.scores["logistic"].r2, expected, atol=0.005)  # both stop at tol=1e-4
+
+
+@pytest.mark.parametrize("cuts", [[0.0], [1.0], [-1.2, -0.4, 0.4, 1.2]], ids=str)
+def test_classes_that_planes_divide_need_no_kernel(cuts):
+    X, y = problem(400, bend=0.0)
+    result = quick(X, np.digitize(y, cuts))
+    assert result.scores["best kernel"].interval[0] > 0.01  # least squares alone would be fooled
+    assert result.verdict != "kernel"
+    assert "over logistic regression" in result.sentence
+    assert ("target='numeric'" in result.description) == (len(cuts) > 1)
+    assert_allclose(result.model.predict_proba(X).sum(axis=1), 1)
+
+
+def test_a_bent_boundary_needs_a_kernel():
+    X, y = make_moons(200, noise=0.2, random_state=0)
+    result = quick(X, y)
+    assert result.verdict == "kernel"
+    assert result.gain == min(result.scores[k].gain for k in ("best kernel", "kernel + logistic"))
+
+
+@pytest.mark.parametrize("cv", [None, KFold(3), KFold(10), TimeSeriesSplit(5, gap=4)])
+def test_the_logistic_folds_keep_to_the_blocks(cv):
+    splits = list((cv or LeaveOneOut()).split(range(60)))
+    left_out = [np.setdiff1d(range(60), train) for train, _ in splits]
+    blocks = [(rows, np.isin(rows, s[1])) for rows, s in zip(left_out, splits, strict=True)]
+    folds = few_folds(blocks if cv else [], 60)
+    assert len(folds) == 3
+    for train, test in folds:
+        assert len(train) and len(test)
+        assert all(set(train) <= set(fit) for fit, score in splits if set(score) & set(test))
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_copies_of_rows_change_nothing(labels):
+    X, y = problem(80, bend=0.0)
+    y, again = y > 0 if labels else y, np.r_[:80, :80, :20]
+    clean, copied = quick(X, y), quick(X[again], y[again])
+    assert (copied.gain, copied.interval) == (clean.gain, clean.interval)
+    assert_array_equal(copied.model.predict(X), clean.model.predict(X))
+    assert "exact copies: 100 further rows" in copied.description
+    assert quick(X[again], y[again], cv=KFold(3, shuffle=True, random_state=0)).verdict != "kernel"
+
+
+@pytest.mark.parametrize(("levels", "p", "flipped"), [(2, 2, 0), (2, 8, 0.1), (100, 1, 0.02)])
+def test_rows_that_agree_by_chance_are_kept(levels, p, flipped, rng):
+    X = rng.integers(levels, size=(300, p))
+    y = (X[:, :2].sum(axis=1) % 2 == 1) ^ (rng.random(300) < flipped)
+    assert sum(len(fold.test) for fold in quick(X, y).folds) == 300
 
 
 def test_the_search_is_as_good_as_a_fine_grid():

@@ -104,6 +104,7 @@ def test_labels_of_any_type(labels, labelled):
     given = np.array(labels, dtype=object) if isinstance(labels, list) else np.ravel(labels)
     examples = given[[CODES.tolist().index(code) for code in range(3)]]
     assert_array_equal(result.model.predict(X), examples[labelled.model.predict(X)])
+    assert result.model.score(X, labels) == np.mean(labelled.model.predict(X) == CODES)
 
 
 def test_two_classes_and_a_class_with_one_member():

@@ -1,24 +1,21 @@
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kernlin as kl
-from kernlin.comparison.models import OneHotClassifier, Rescale
+from kernlin.comparison.models import Classifier, Rescale
 
 
 def exemptions(model):
-    if isinstance(model, OneHotClassifier):
+    if isinstance(model, Classifier):
         return {
             "check_classifiers_regression_target": "Labels may be of any type, fractions included.",
             "check_supervised_y_2d": "One column of labels is ordinary input, and gets no warning.",
         }
-    if isinstance(model, kl.KernelRidgeCV):
-        reason = "Leaving out one copy of a repeated row is not leaving out a row of weight two."
-        kinds = "dense", "sparse"
-        return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
     return {}
 
 
@@ -28,7 +25,8 @@ def exemptions(model):
         kl.KernelRidgeCV(kl.RBF()),
         kl.EquivalentLinear(kl.RBF()),
         Rescale(),
-        OneHotClassifier(kl.KernelRidge(kl.RBF())),
+        Classifier(kl.KernelRidge(kl.RBF())),
+        Classifier(LogisticRegression()),
     ],
     expected_failed_checks=exemptions,
 )

@@ -153,6 +153,15 @@ def test_linear_leave_one_out_matches_scikit_learn(rng):
     assert_close(ours.predict(X_test), peer.predict(X_test))
 
 
+def test_copies_of_a_row_are_left_out_together(rng):
+    X, y, X_test = problem(rng, 60, 5)
+    counts = rng.integers(1, 4, 60)
+    weighted = kl.KernelRidgeCV(kl.RBF()).fit(X, y, counts)
+    copied = kl.KernelRidgeCV(kl.RBF()).fit(X.repeat(counts, 0), y.repeat(counts))
+    assert_close(copied.loo_errors_, weighted.loo_errors_)
+    assert_close(copied.predict(X_test), weighted.predict(X_test))
+
+
 def test_default_alphas_ignore_the_scale_of_the_kernel(rng):
     X, y, X_test = problem(rng, 60, 5)
     small, large = (kl.KernelRidgeCV(scale * kl.RBF()).fit(X, y) for scale in (1e-6, 1e6))

@@ -12,15 +12,16 @@ from sklearn.utils import _safe_indexing
 from kernlin._backend import NUMPY, progress
 from kernlin._validation import as_matrix, as_seed, check_number
 from kernlin.comparison.diagnostics import Diagnostics, diagnose
-from kernlin.comparison.folds import BEST, RIDGE, Fold, curve_sizes, run_fold
+from kernlin.comparison.folds import BEST, LINKED, LOGISTIC, RIDGE, Fold, curve_sizes, run_fold
 from kernlin.comparison.models import Choice
 from kernlin.comparison.report import Comparison
-from kernlin.comparison.scores import Pool, Score
+from kernlin.comparison.scores import Pool, Score, deciding
 from kernlin.comparison.splits import Splits
 from kernlin.comparison.targets import Targets
 from kernlin.kernels.base import Kernel, check_kernel
 from kernlin.kernels.classic import RBF, Laplace, Linear
 from kernlin.kernels.neural import NTK
+from kernlin.models.copies import originals
 
 __all__ = ["Choice", "Comparison", "Diagnostics", "Fold", "Score", "compare"]
 
@@ -53,6 +54,10 @@ def compare(
     below ``margin``, and otherwise ``"inconclusive"``. It holds for the size of the training
     folds; more rows may change it.
 
+    With class labels the kernel must also beat logistic regression, once its own scores have
+    been through one, and the smaller of the two gains decides. Exact copies of a row are left
+    out, since a kernel would recall them, unless the data are so coarse that rows agree by chance.
+
     Parameters
     ----------
     X : array or DataFrame of shape (n, p)
@@ -62,7 +67,8 @@ def compare(
         scored by the :math:`R^2` of their indicators.
     kernels : Kernel, list of them or dict of them by name, optional
         By default RBF, Laplace and NTK. Length scales are tuned from 1/64 to 16 times those
-        given, for inputs scaled to :math:`\tau = 1`; other parameters stay as they are.
+        given, for inputs scaled to :math:`\tau = 1`; other parameters stay as they are, so a
+        :class:`CustomKernel` has only its alpha tuned.
     cv : int, splitter or list of (train, test) indices
         A number gives shuffled folds, stratified for labels, and tunes by exact leave-one-out.
         A splitter also splits each training set for tuning; fixed splits are cut down to it.
@@ -96,12 +102,14 @@ def compare(
     check_number(margin, "margin")
     check_number(max_rows, "max_rows", FEWEST_ROWS, integer=True)
     matrix = as_matrix(X)
-    X, (n, p) = X if hasattr(X, "columns") else matrix, matrix.shape
+    X = X if hasattr(X, "columns") else matrix
+    targets, seed = Targets.read(y, len(matrix), target), as_seed(random_state)
+    kept, rng = np.unique(originals(matrix, targets.columns)), np.random.default_rng(seed)
+    n, p = len(kept), matrix.shape[1]
     if n < FEWEST_ROWS:
         raise ValueError(f"X needs at least {FEWEST_ROWS} rows for a comparison, and has {n}.")
-    targets, seed = Targets.read(y, n, target), as_seed(random_state)
     # A whole number gives the folds that it gives in scikit-learn.
-    splits, rng = Splits(cv, X, targets, groups, seed % 2**32), np.random.default_rng(seed)
+    splits = Splits(cv, X, targets, groups, seed % 2**32, kept)
     # Shuffled, so that the first rows of a training set are a fair sample of it.
     sampled = [
         (rng.permutation(train)[:max_rows], np.sort(rng.permutation(test)[:max_rows]))
@@ -122,27 +130,32 @@ def compare(
             for split, (whole, _) in zip(sampled, splits.outer, strict=True)
         ]
         folds = [
-            Fold(np.sort(train), test, {name: path[-1].choice for name, path in trial.items()})
+            Fold(np.sort(train), test, {k: v[-1].choice for k, v in trial.items() if k != LINKED})
             for (train, test), trial in zip(sampled, trials, strict=True)
         ]
         pool = Pool(trials, targets, tested, splits.units())
         scores = {name: pool.score(name) for name in trials[0]}
-        choices = {name: _consensus([fold.choices[name] for fold in folds]) for name in named}
+        choices = {
+            name: _consensus([fold.choices[name] for fold in folds]) for name in folds[0].choices
+        }
         best = min(list(named)[1:], key=lambda name: choices[name].error)
-        order = rng.permutation(n)
+        order = rng.permutation(kept)
         diagnostics = diagnose(matrix[order[:size]], choices[best], scores[best].explained)
 
-        winner = best if scores[BEST].gain > margin else RIDGE
-        rows = slice(None) if winner == RIDGE or final_size == n else np.sort(order[:final_size])
+        winner, rows = RIDGE, kept
+        if scores[deciding(scores)].gain > margin:
+            winner, rows = best, np.sort(order[:final_size])
+        elif LOGISTIC in scores and scores[LOGISTIC].gain > 0:
+            winner = LOGISTIC
         model = choices[winner].model(classes=targets.codes is not None)
-        model.fit(_safe_indexing(X, rows), targets.values[rows])
+        model.fit(X if len(rows) == len(matrix) else _safe_indexing(X, rows), targets.values[rows])
 
     subsampled = any(len(part) > max_rows for split in splits.outer for part in split)
     description = _describe(n, p, targets, splits)
     if subsampled:
         description += (
             f" Subsampled: each fold trained and tested on at most {max_rows:,} rows; raise "
-            f"max_rows to use more. The returned model saw {len(targets.values[rows]):,}."
+            f"max_rows to use more. The returned model saw {len(rows):,}."
         )
     sizes = np.mean([curve_sizes(len(fold.train)) for fold in folds], axis=0).round().astype(int)
     return Comparison(
@@ -174,7 +187,7 @@ def _name_kernels(kernels: Any) -> dict[str, Kernel]:
     for name, kernel in pairs:
         check_kernel(kernel)
         name = " ".join(name.split())
-        while name in (RIDGE, BEST, *named):
+        while name in (RIDGE, BEST, LOGISTIC, LINKED, *named):
             name += "'"
         named[name] = kernel
     return named
@@ -195,4 +208,9 @@ def _describe(n: int, p: int, targets: Targets, splits: Splits) -> str:
     kind = count(k, "numeric target") if targets.codes is None else count(k, "class", "es")
     grouped = "" if splits.groups is None else f" in {count(splits.groups.max() + 1, 'group')}"
     folds = count(len(splits.outer), "fold")
-    return f"{count(n, 'row')}{grouped}, {count(p, 'column')}, {kind}, {folds}."
+    sentences = [f"{count(n, 'row')}{grouped}, {count(p, 'column')}, {kind}, {folds}."]
+    if n < splits.n:
+        sentences.append(f"Left out as exact copies: {count(splits.n - n, 'further row')}.")
+    if targets.guessed:
+        sentences.append("If y holds amounts or ratings, not classes, pass target='numeric'.")
+    return " ".join(sentences)

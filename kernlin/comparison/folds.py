@@ -9,16 +9,17 @@ import numpy as np
 from kernlin._backend import NUMPY
 from kernlin.comparison.diagnostics import equivalent
 from kernlin.comparison.heldout import Fit
+from kernlin.comparison.logistic import fit_logistic
 from kernlin.comparison.models import Choice
 from kernlin.comparison.products import InnerProducts
 from kernlin.comparison.search import Family, tune
-from kernlin.comparison.splits import Split, Splits
+from kernlin.comparison.splits import Split, Splits, few_folds
 from kernlin.comparison.targets import Targets
 from kernlin.kernels.base import Kernel
 from kernlin.solvers.direct import factorise
 from kernlin.solvers.triangle import DenseTiles
 
-RIDGE, BEST = "ridge", "best kernel"
+RIDGE, BEST, LOGISTIC, LINKED = "ridge", "best kernel", "logistic", "kernel + logistic"
 CURVE_FRACTIONS = (1 / 8, 1 / 4, 1 / 2, 1)
 
 
@@ -30,7 +31,8 @@ class Fold:
     ----------
     train, test : arrays of row indices
     choices : dict
-        A :class:`Choice` for ``"ridge"``, for each kernel by name, and for ``"best kernel"``.
+        A :class:`Choice` for ``"ridge"``, for each kernel by name, and for ``"best kernel"``;
+        with class labels, also for ``"logistic"``.
 
     Examples
     --------
@@ -72,7 +74,10 @@ def run_fold(
     inner: list[Split],
     tick: Callable[[], object],
 ) -> dict[str, list[Trial]]:
-    """Each model's trial at each size of the learning curve. ``weights`` serve only to score."""
+    """Each model's trial at each size of the learning curve. ``weights`` serve only to score.
+
+    The two logistic models are tried at the full size alone.
+    """
     train, test = split
     sizes = curve_sizes(len(train))
     held_out = [splits.blocks(inner, train[:size]) for size in sizes]
@@ -88,9 +93,10 @@ def run_fold(
         tiles = DenseTiles(inputs.matrix(kernel, size), NUMPY)
         return inputs.predict(kernel, *factorise(tiles, alpha, np.ones(size), True).solve(Y[:size]))
 
-    def test_fit(name: str, choice: Choice, fit: Fit) -> Trial:
-        predicted = products[choice.per_column].predict(choice.kernel, fit.dual, fit.intercept)
-        linear = predicted if name == RIDGE else predict_equivalent(choice, len(fit.dual))
+    def predict(choice: Choice, fit: Fit) -> np.ndarray:
+        return products[choice.per_column].predict(choice.kernel, fit.dual, fit.intercept)
+
+    def score(choice: Choice, predicted: np.ndarray, linear: np.ndarray) -> Trial:
         squares, guesses = np.square(predicted - Y_test), (predicted + mean).argmax(axis=1)
         return Trial(
             choice,
@@ -102,13 +108,38 @@ def run_fold(
             0 if targets.codes is None else int((guesses == targets.codes[test]).sum()),
         )
 
+    last_fits: dict[str, Fit] = {}
+
     def try_kernel(name: str) -> list[Trial]:
-        tuned = tune(Family(kernels[name], products), Y, targets.weights(train), sizes, held_out)
-        path = [test_fit(name, choice, fit) for choice, fit in tuned]
+        family, path = Family(kernels[name], products), []
+        for choice, fit in tune(family, Y, targets.weights(train), sizes, held_out):
+            predicted, last_fits[name] = predict(choice, fit), fit
+            linear = predicted if name == RIDGE else predict_equivalent(choice, len(fit.dual))
+            path.append(score(choice, predicted, linear))
         tick()
         return path
+
+    def try_logistic(ridge: Choice) -> Trial:
+        features, test_features = products[ridge.per_column].features()
+        fit = fit_logistic(features, targets.columns[train], few_folds(held_out[-1], len(train)))
+        predicted = fit.model.predict_proba(test_features) - mean
+        c = 1 / (fit.alpha * X.shape[1])  # for inputs that are not divided by √p
+        choice = Choice(ridge.kernel, fit.alpha, ridge.per_column, fit.error, logistic_c=c)
+        return score(choice, predicted, predicted)
+
+    def try_link(choice: Choice, fit: Fit) -> Trial:
+        """The link learns from held-out scores, since fitted ones are too good to be true."""
+        scores, indicators = Y[fit.scored] - fit.residuals, targets.columns[train[fit.scored]]
+        link = fit_logistic(scores, indicators, few_folds([], len(scores)))
+        predicted = link.model.predict_proba(predict(choice, fit)) - mean
+        return score(choice, predicted, np.nan * predicted)
 
     trials = dict(zip(kernels, NUMPY.map(try_kernel, list(kernels)), strict=True))
     by_size = zip(*(trials[name] for name in kernels if name != RIDGE), strict=True)
     trials[BEST] = [min(rivals, key=lambda trial: trial.choice.error) for rivals in by_size]
+    if targets.codes is not None and len(targets.names) > 1:
+        best = next(name for name in kernels if trials[name][-1] is trials[BEST][-1])
+        with NUMPY.own_threads():  # SciPy's and NumPy's BLAS threads would fight
+            trials[LOGISTIC] = [try_logistic(trials[RIDGE][-1].choice)]
+            trials[LINKED] = [try_link(trials[best][-1].choice, last_fits[best])]
     return trials

@@ -17,7 +17,13 @@ from kernlin.comparison.splits import Block
 class Fit(NamedTuple):
     dual: np.ndarray  #: (n, k)
     intercept: np.ndarray  #: (k,)
-    errors: np.ndarray  #: (k,): mean squared errors of the held-out rows
+    scored: np.ndarray  #: (m,) the rows that were held out
+    residuals: np.ndarray  #: (m, k) theirs
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The held-out mean squared errors (k,)."""
+        return np.square(self.residuals).mean(axis=0)
 
 
 def batch(held_out: list[Block]) -> list[Block]:
@@ -76,7 +82,8 @@ def fit_ridge(K: np.ndarray, alpha: float, Y: np.ndarray, batches: list[Block]) 
         return np.linalg.solve(inverse, dual[rows])[scored]
 
     if batches:
+        scored = np.concatenate([rows[mask] for rows, mask in batches])
         residuals = np.concatenate([block_residuals(*block) for block in batches])
     else:
-        residuals = dual / (np.vecdot(root, root) - ones**2 / total)[:, None]
-    return Fit(dual, intercept, np.square(residuals).mean(axis=0))
+        scored, residuals = np.arange(n), dual / (np.vecdot(root, root) - ones**2 / total)[:, None]
+    return Fit(dual, intercept, scored, residuals)

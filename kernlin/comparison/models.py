@@ -10,8 +10,11 @@ from sklearn.base import (
     OneToOneFeatureMixin,
     TransformerMixin,
     clone,
+    is_classifier,
 )
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metaestimators import available_if
 
 from kernlin._validation import atomic, prediction_data, training_inputs
 from kernlin.comparison.targets import encode
@@ -22,6 +25,7 @@ from kernlin.models.linear import EquivalentLinear
 from kernlin.models.ridge import KernelRidge
 
 RELIABLE_COUNT = 20
+MOST_ITERATIONS = 1000
 
 
 class Rescale(SparseInput, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -57,32 +61,47 @@ class Rescale(SparseInput, OneToOneFeatureMixin, TransformerMixin, BaseEstimator
         return scaled
 
 
-class OneHotClassifier(SparseInput, ClassifierMixin, BaseEstimator):
-    """Regress on one indicator for each class, and predict the class that scores highest.
+class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
+    """A classifier of labels of any type, which scikit-learn's own do not take.
 
-    Unlike scikit-learn's classifiers it takes labels of any type.
+    If ``estimator`` is a regressor, it is fitted to one indicator for each class, and the class
+    that scores highest is predicted.
     """
 
-    def __init__(self, regressor: Any) -> None:
-        self.regressor = regressor
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
 
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
         X = training_inputs(self, X)
         self.classes_, codes = encode(y, "y", len(X))
         indicators = codes[:, None] == np.arange(len(self.classes_))
-        self.regressor_ = clone(self.regressor).fit(X, indicators)
+        targets = codes if is_classifier(self.estimator) else indicators
+        self.estimator_ = clone(self.estimator).fit(X, targets)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Scores (m, classes); for two classes, the second's lead (m,), as in scikit-learn."""
         X = prediction_data(self, X)
-        scores = self.regressor_.predict(X)
+        if is_classifier(self.estimator_):
+            return self.estimator_.decision_function(X)
+        scores = self.estimator_.predict(X)
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else 1 * (scores > 0)]
+
+    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    def predict_proba(self, X: Any) -> np.ndarray:
         X = prediction_data(self, X)
-        return self.classes_[self.regressor_.predict(X).argmax(axis=1)]
+        return self.estimator_.predict_proba(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted."""
+        predicted = self.predict(X)
+        labels, codes = encode(y, "y", len(predicted))
+        return float(np.average(predicted == labels[codes], weights=sample_weight))
 
 
 @dataclass(frozen=True)
@@ -98,6 +117,8 @@ class Choice:
         Whether each column was scaled separately, or all by one factor.
     error : float
         :math:`1 - R^2` on rows held out within the training set.
+    logistic_c : float or None
+        For logistic regression, scikit-learn's ``C``.
 
     Examples
     --------
@@ -111,11 +132,15 @@ class Choice:
     alpha: float
     per_column: bool
     error: float
+    logistic_c: float | None = None
 
     def model(self, classes: bool = False) -> Pipeline:
         """An unfitted pipeline with these settings; a classifier if ``classes``."""
-        # The linear kernel's equivalent is plain ridge regression, which has ``coef_``.
-        estimator = EquivalentLinear if type(self.kernel) is Linear else KernelRidge
-        regressor = estimator(clone(self.kernel), alpha=self.alpha)
-        last = OneHotClassifier(regressor) if classes else regressor
+        if self.logistic_c is not None:
+            last = Classifier(LogisticRegression(C=self.logistic_c, max_iter=MOST_ITERATIONS))
+        else:
+            # The linear kernel's equivalent is plain ridge regression, which has ``coef_``.
+            estimator = EquivalentLinear if type(self.kernel) is Linear else KernelRidge
+            regressor = estimator(clone(self.kernel), alpha=self.alpha)
+            last = Classifier(regressor) if classes else regressor
         return Pipeline([("rescale", Rescale(self.per_column)), ("model", last)])

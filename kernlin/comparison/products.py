@@ -6,6 +6,7 @@ from kernlin._backend import NUMPY, blocks
 from kernlin.comparison.models import Rescale
 from kernlin.kernels.base import Kernel
 from kernlin.kernels.classic import Linear
+from kernlin.solvers.spectral import Eigenbasis
 
 
 def _strips(rows: int, columns: int) -> list[slice]:
@@ -18,8 +19,19 @@ class InnerProducts:
     def __init__(self, train: np.ndarray, test: np.ndarray, per_column: bool) -> None:
         rescale, linear = Rescale(per_column).fit(train), Linear()
         train, test = rescale.transform(train), rescale.transform(test)
+        # With more columns than rows, the inner products are the smaller description.
+        self._rows = (train, test) if len(train) >= train.shape[1] else None
         self.z, self.z_test = linear(train), linear(test, train)
         self.a, self.a_test = self.z.diagonal().copy(), linear.diag(test)
+
+    def features(self) -> tuple[np.ndarray, np.ndarray]:
+        """Training and test features, no wider than tall, whose inner products are z."""
+        if self._rows is not None:
+            train, test = (rows / np.sqrt(rows.shape[1]) for rows in self._rows)
+            return train, test
+        basis = Eigenbasis(self.z.copy())
+        axes = basis.vectors / np.sqrt(np.where(basis.values > basis.cutoff, basis.values, np.inf))
+        return self.z @ axes, self.z_test @ axes
 
     def matrix(self, kernel: Kernel, size: int) -> np.ndarray:
         """The kernel matrix of the first ``size`` training rows."""

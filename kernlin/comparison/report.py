@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from kernlin.comparison.diagnostics import Diagnostics
-from kernlin.comparison.folds import BEST, RIDGE, Fold
-from kernlin.comparison.scores import Curve, Score
+from kernlin.comparison.folds import BEST, LINKED, LOGISTIC, RIDGE, Fold
+from kernlin.comparison.scores import Curve, Score, deciding
 from kernlin.comparison.verdict import LEVEL, decide
 from kernlin.plotting import curve as draw_curve
 
@@ -47,16 +47,19 @@ class Comparison:
     ----------
     verdict : {"kernel", "linear", "inconclusive"}
     gain : float
-        The :math:`R^2` of the best kernel less that of ridge regression.
+        The :math:`R^2` of the best kernel less that of ridge regression. With class labels, the
+        smaller of that and the gain of ``"kernel + logistic"`` over ``"logistic"``.
     interval : (float, float)
         The 90% interval of the gain.
     margin : float
     model : sklearn.pipeline.Pipeline
         Fitted, with its scaling: the best kernel if its gain exceeds the margin, and otherwise
-        ridge regression. Given class labels, it predicts labels.
+        the better linear model. Given class labels, it predicts labels.
     scores : dict
         A :class:`~kernlin.comparison.Score` for ``"ridge"``, for each kernel by name, and for
-        ``"best kernel"``, which is whichever kernel each fold's training rows favoured.
+        ``"best kernel"``, which is whichever kernel each fold's training rows favoured. With
+        class labels, also for ``"logistic"`` regression on X, and for ``"kernel + logistic"``,
+        which is logistic regression on the best kernel's scores.
     best_kernel : str
         The name of the kernel that the training rows favoured on average.
     diagnostics : kernlin.comparison.Diagnostics
@@ -97,11 +100,11 @@ class Comparison:
 
     @property
     def gain(self) -> float:
-        return self.scores[BEST].gain
+        return self.scores[deciding(self.scores)].gain
 
     @property
     def interval(self) -> tuple[float, float]:
-        return self.scores[BEST].interval
+        return self.scores[deciding(self.scores)].interval
 
     @property
     def verdict(self) -> str:
@@ -115,11 +118,12 @@ class Comparison:
             "linear": ("A linear model is enough", "which is below"),
             "inconclusive": ("These data cannot tell whether a kernel helps", "too uncertain for"),
         }[self.verdict]
-        if self.verdict == "linear" and max(self.scores[m].r2 for m in (RIDGE, BEST)) < 0.01:
+        if self.verdict == "linear" and max(s.r2 for s in self.scores.values()) < 0.01:
             opening = "No model predicts y better than its mean does"
+        rival = "logistic regression" if deciding(self.scores) == LINKED else "ridge"
         return (
             f"{opening}: with {self.sizes[-1]:,} training rows the best kernel's gain in R² over "
-            f"ridge is {_number(self.gain, '+')} ({_span(self.interval)}), {relation} the margin "
+            f"{rival} is {_number(self.gain, '+')} ({_span(self.interval)}), {relation} the margin "
             f"of {self.margin:g}."
         )
 
@@ -131,7 +135,8 @@ class Comparison:
                 _span(score.interval),
                 _number(score.equivalent_r2),
             ]
-            against = [""] * 3 if name == RIDGE else against
+            if name in (RIDGE, LOGISTIC):
+                against = [""] * 3
             rows.append([name, _number(score.r2), *against, _number(score.accuracy or 0.0)])
         return [row[:-1] for row in rows] if self.scores[RIDGE].accuracy is None else rows
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernlin.comparison.folds import BEST, CURVE_FRACTIONS, RIDGE, Trial
+from kernlin.comparison.folds import BEST, CURVE_FRACTIONS, LINKED, LOGISTIC, RIDGE, Trial
 from kernlin.comparison.targets import Targets
 from kernlin.comparison.verdict import ratio_interval
 
@@ -18,7 +18,8 @@ class Score:
     ----------
     r2 : float
     gain : float
-        ``r2`` less that of ridge regression.
+        ``r2`` less that of ridge regression; for ``"kernel + logistic"``, less that of
+        ``"logistic"``.
     interval : (float, float)
         The 90% interval of the gain.
     equivalent_r2 : float
@@ -46,6 +47,11 @@ class Score:
     explained: float
     accuracy: float | None
     target_r2: np.ndarray
+
+
+def deciding(scores: dict[str, Score]) -> str:
+    """The row on which the verdict rests: with labels, a kernel must beat both linear models."""
+    return min((name for name in (BEST, LINKED) if name in scores), key=lambda n: scores[n].gain)
 
 
 class Curve(NamedTuple):
@@ -81,7 +87,8 @@ class Pool:
         )
 
     def score(self, name: str) -> Score:
-        saved = self._terms(RIDGE, "loss") - self._terms(name, "loss")
+        rival = LOGISTIC if name == LINKED else RIDGE
+        saved = self._terms(rival, "loss") - self._terms(name, "loss")
         gain, low, high = ratio_interval(saved, self.totals, self.units).tolist()
         spread = self._terms(name, "spread").sum()
         target_losses = sum(fold[name][-1].target_losses for fold in self.folds)

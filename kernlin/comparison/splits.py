@@ -19,17 +19,20 @@ Block: TypeAlias = tuple[np.ndarray, np.ndarray]  # the rows left out, and a mas
 class Splits:
     """The outer splits of the rows of X, and the inner splits of each training set."""
 
-    def __init__(self, cv: Any, X: Any, targets: Targets, groups: Any, seed: int) -> None:
-        self.X, self.n = X, len(targets.values)
+    def __init__(
+        self, cv: Any, X: Any, targets: Targets, groups: Any, seed: int, kept: np.ndarray
+    ) -> None:
+        """Only the ``kept`` rows appear in any split."""
+        self.X, self.n, self.kept = X, len(targets.values), kept
         self.y = targets.values if targets.codes is None else targets.codes
         self.groups = None if groups is None else encode(groups, "groups", self.n)[1]
         self.given_groups = None if groups is None else np.ravel(groups)
         self.custom = not isinstance(cv, Integral)
         splits_anew = hasattr(cv, "get_n_splits") and not isinstance(cv, PredefinedSplit)
         self.splitter = cv if splits_anew else None
+        pairs: Iterable[Any]
         if not self.custom:
-            cv = self._default(cv, targets.codes, seed)
-            pairs = cv.split(X, self.y, self.groups)
+            pairs = self._default(cv, targets.codes is not None, seed)
         elif hasattr(cv, "get_n_splits"):
             pairs = cv.split(X, self.y, self.given_groups)
         elif isinstance(cv, Iterable) and not isinstance(cv, str):
@@ -39,21 +42,27 @@ class Splits:
                 "cv must be a number of folds, a scikit-learn splitter or a list of "
                 f"(train, test) indices; got {cv!r}."
             )
-        self.outer = [self._checked(train, test) for train, test in pairs]
+        given = [self._checked(train, test) for train, test in pairs]
+        # Someone who tests on unbroken runs of rows has a reason: neighbours are alike.
+        self.ordered = self.custom and all((np.diff(test) == 1).all() for _, test in given)
+        pruned = [(a[np.isin(a, kept)], b[np.isin(b, kept)]) for a, b in given]
+        self.outer = [(train, test) for train, test in pruned if len(train) >= 3 and len(test)]
         if not self.outer:
             raise ValueError("cv gave no splits. If it is a generator, it has been used up.")
 
-    def _default(self, folds: int, codes: np.ndarray | None, seed: int) -> Any:
+    def _default(self, folds: int, classes: bool, seed: int) -> list[Split]:
         check_number(folds, "cv", 2, integer=True)
-        units, count = (
-            ("rows", self.n) if self.groups is None else ("groups", self.groups.max() + 1)
-        )
+        kept, y = self.kept, self.y[self.kept]
+        groups = None if self.groups is None else self.groups[kept]
+        units, count = ("rows", len(kept)) if groups is None else ("groups", len(set(groups)))
         if count < folds:
             raise ValueError(f"cv={folds} needs as many {units}, and there are {count}. Lower cv.")
-        if self.groups is not None:
-            return GroupKFold(folds)
-        stratify = codes is not None and np.bincount(codes).min() >= folds
-        return (StratifiedKFold if stratify else KFold)(folds, shuffle=True, random_state=seed)
+        if groups is None:
+            kind = StratifiedKFold if classes and np.bincount(y).min() >= folds else KFold
+            pairs = kind(folds, shuffle=True, random_state=seed).split(y, y)
+        else:
+            pairs = GroupKFold(folds).split(y, y, groups)
+        return [(kept[train], kept[test]) for train, test in pairs]
 
     def _checked(self, train: Any, test: Any) -> Split:
         rows = np.arange(self.n)
@@ -101,7 +110,19 @@ class Splits:
         """A number (n,) for each row, shared by rows whose errors may be correlated."""
         if self.groups is not None:
             return self.groups
-        # Someone who tests on unbroken runs of rows has a reason: neighbours are alike.
-        ordered = self.custom and all((np.diff(test) == 1).all() for _, test in self.outer)
         tested = len(np.unique(np.concatenate([test for _, test in self.outer])))
-        return np.arange(self.n) // (int(np.sqrt(tested)) if ordered else 1)
+        return np.arange(self.n) // (int(np.sqrt(tested)) if self.ordered else 1)
+
+
+def few_folds(held_out: list[Block], n: int) -> list[Split]:
+    """Up to three splits of n rows that keep to the blocks, for a model that must be refitted."""
+    blocks = held_out or [(np.array([row]), np.array([True])) for row in range(n)]
+    # Neighbouring blocks are joined until they hold about a quarter of the rows.
+    ends = np.cumsum([len(rows) for rows, _ in blocks])
+    quarters = (4 * ends - 1) // n
+    folds = []
+    for quarter in np.unique(quarters)[:3]:
+        joined = (blocks[index] for index in np.flatnonzero(quarters == quarter))
+        left_out, scored = map(np.concatenate, zip(*joined, strict=True))
+        folds.append((np.setdiff1d(np.arange(n), left_out), left_out[scored]))
+    return folds

@@ -71,6 +71,7 @@ class Targets:
     columns: np.ndarray  #: (n, k): the numbers, or one indicator for each class
     names: list[str]
     codes: np.ndarray | None = None  #: each row's class, if there are classes
+    guessed: bool = False  #: whether three or more numbers were taken for classes
 
     @classmethod
     def read(cls, y: Any, n: int, target: str) -> "Targets":
@@ -87,7 +88,8 @@ class Targets:
                 "If they are quantities, convert them to numbers and pass target='numeric'."
             )
         indicators = (codes[:, None] == np.arange(len(classes))).astype(np.float64)
-        return cls(classes[codes], indicators, list(map(str, classes)), codes)
+        guessed = target == "auto" and len(classes) > 2 and classes.dtype.kind in "iuf"
+        return cls(classes[codes], indicators, list(map(str, classes)), codes, guessed)
 
     def weights(self, rows: np.ndarray) -> np.ndarray:
         """Weights (k,) that turn squared errors on these rows into 1 - R².

@@ -18,6 +18,7 @@ from kernlin._validation import (
 from kernlin.kernels.base import Kernel, check_kernel
 from kernlin.kernels.tiles import KernelTiles
 from kernlin.models.base import Regressor, as_columns
+from kernlin.models.copies import originals
 from kernlin.solvers.auto import solve_ridge
 from kernlin.solvers.direct import Factor, factorise
 from kernlin.solvers.spectral import Eigenbasis, require_spectral_memory
@@ -199,6 +200,8 @@ class KernelRidgeCV(_KernelModel):
 
     If the dual coefficients are :math:`\mathbf{a} = Gy`, the error at row i of the fit to the
     other rows is :math:`\mathbf{a}_i/G_{ii}`. One eigendecomposition gives it for every alpha.
+    Exact copies of a row become one row of their total weight, so that they are left out
+    together, unless the data are so coarse that rows agree by chance.
 
     Parameters
     ----------
@@ -251,6 +254,9 @@ class KernelRidgeCV(_KernelModel):
         check_number(float(alphas.min()), "Each of alphas")
         backend = get_backend(self.device)
         X, y, weights = training_data(self, X, y, sample_weight)
+        kept, index = np.unique(originals(X, as_columns(y)), return_inverse=True)
+        if len(kept) < len(X):
+            X, y, weights = X[kept], y[kept], np.bincount(index, weights)
         require_spectral_memory(len(X), backend, self.max_memory)
         train = KernelTiles(self.kernel, X, backend=backend)
         basis = Eigenbasis(train.dense(), backend.asarray(weights), self.fit_intercept, backend)
