@@ -75,6 +75,10 @@ def blocks(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
+def _gigabytes(size: float) -> str:
+    return f"{size / 1e9:.3g} GB" if size < 1e11 else f"{size / 1e9:,.0f} GB"
+
+
 @cache
 def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
@@ -196,8 +200,8 @@ class Backend:
         if needed > budget:
             limit = "are free" if max_memory is None else "are allowed by max_memory"
             raise MemoryError(
-                f"{job} needs {needed / 1e9:.3g} GB of memory, and {budget / 1e9:.3g} GB {limit}. "
-                "Use fewer rows or more memory."
+                f"{job} needs {_gigabytes(needed)} of memory, and {_gigabytes(budget)} {limit}. "
+                "Make the job smaller, or find more memory."
             )
 
 

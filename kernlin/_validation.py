@@ -7,49 +7,63 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import scipy.sparse
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from kernlin._backend import NUMPY
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
+MISSING = "contains NaN or infinity. Drop or impute those rows first."
 # The words that scikit-learn's checks look for.
 NO_TARGET = "This estimator requires y to be passed, but the target y is None."
 
 
 def as_array(values: Any, name: str, **options: Any) -> np.ndarray:
     """Finite, dense, contiguous float64; ``options`` go to scikit-learn's ``check_array``."""
+    if values is None or isinstance(values, str):
+        raise ValueError(f"{name} must hold numbers; got {values!r}.")
     if scipy.sparse.issparse(values):
         NUMPY.require_memory(8.0 * np.prod(values.shape, dtype=float), f"A dense copy of {name}")
         values = values.toarray()
-    # check_array costs more than a small fit does, so clean input goes round it.
+    array = values.to_numpy() if hasattr(values, "columns") else values
+    # check_array costs more than a small fit does, so plain numbers go round it.
     if (
-        type(values) is np.ndarray
-        and values.dtype == np.float64
-        and (values.ndim == 2 or (values.ndim == 1 and not options.get("ensure_2d", True)))
-        and values.size
-        and np.isfinite(values.sum())
+        type(array) is np.ndarray
+        and array.dtype.kind in "biuf"
+        and (array.ndim == 2 or (array.ndim == 1 and not options.get("ensure_2d", True)))
+        and array.size
     ):
-        return np.ascontiguousarray(values)
+        array = np.ascontiguousarray(array, dtype=np.float64)
+        with np.errstate(all="ignore"):
+            if np.isfinite(array.sum()):
+                return array
+    if hasattr(values, "columns") and len(values):  # name the column at fault
+        for index, label in enumerate(values.columns):
+            column = _safe_indexing(values, index, axis=1)
+            as_array(np.asarray(column), f"Column {label!r} of {name}", ensure_2d=False)
+    return _checked(values, name, **options)
+
+
+def _checked(values: Any, name: str, **options: Any) -> np.ndarray:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Drop or impute them first.")
-    if hasattr(values, "iloc") and values.ndim == 2:  # name the column at fault
-        for index, dtype in enumerate(values.dtypes):
-            if dtype.kind not in "biuf":
-                label = f"Column {values.columns[index]!r} of {name}"
-                as_array(values.iloc[:, index].to_numpy(), label, ensure_2d=False)
     if getattr(getattr(values, "dtype", None), "kind", "f") in "Mm":
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers.")
     try:
         array = check_array(
             values, dtype=np.float64, order="C", ensure_all_finite=False, input_name=name, **options
         )
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         if "could not convert" in str(error):
             raise ValueError(f"{name} holds text ({error}). Encode it as numbers.") from None
+        if "NAType" in str(error):
+            raise ValueError(f"{name} {MISSING}") from None
+        if "float() argument" in str(error):
+            raise TypeError(f"{name} holds objects ({error}). Convert them to numbers.") from None
         raise ValueError(f"{name}: {error}") from None
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} contains NaN or infinity. Drop or impute those rows first.")
+        raise ValueError(f"{name} {MISSING}")
     return array
 
 
@@ -136,7 +150,8 @@ def check_number(
     valid = isinstance(value, Integral if integer else Real) and np.isfinite(float(value))
     if not valid or value < low or (strict and value == low):
         kind = "a whole number" if integer else "a finite number"
-        raise ValueError(f"{name} must be {kind} {'>' if strict else '>='} {low}; got {value!r}.")
+        bound = f" {'>' if strict else '>='} {low}" if low > -np.inf else ""
+        raise ValueError(f"{name} must be {kind}{bound}; got {value!r}.")
 
 
 def check_momentum(momentum: Any) -> None:

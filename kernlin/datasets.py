@@ -25,7 +25,9 @@ from kernlin._validation import (
     check_choice,
     check_number,
 )
+from kernlin.kernels.activations import Function
 from kernlin.kernels.base import Kernel, check_kernel
+from kernlin.kernels.neural import NTK
 from kernlin.kernels.tiles import KernelTiles, mean_squares
 from kernlin.solvers.cholesky import Cholesky
 from kernlin.solvers.spectral import covariance_axes
@@ -217,12 +219,17 @@ def _relu(values: np.ndarray) -> np.ndarray:
     return np.maximum(values, 0.0)
 
 
+def _leaky_relu(values: np.ndarray) -> np.ndarray:
+    return np.maximum(values, 0.01 * values)
+
+
 def _gelu(values: np.ndarray) -> np.ndarray:
     return values * scipy.special.ndtr(values)
 
 
 _ACTIVATIONS: dict[str, Any] = {
     "relu": _relu,
+    "leaky_relu": _leaky_relu,
     "gelu": _gelu,
     "erf": scipy.special.erf,
     "tanh": np.tanh,
@@ -288,8 +295,8 @@ def teacher_network(
         The number of inputs.
     widths : int or sequence of int
         The width of each hidden layer.
-    activation : {"relu", "gelu", "erf", "tanh"} or callable
-        A callable acts on NumPy arrays, entry by entry.
+    activation : {"relu", "leaky_relu", "erf", "gelu", "tanh"} or callable
+        As for :class:`~kernlin.NTK`, with its default negative slope.
     weight_var : float
     random_state : int or Generator, optional
 
@@ -306,9 +313,7 @@ def teacher_network(
     (5,)
     """
     check_number(p, "p", 1, integer=True)
-    check_number(weight_var, "weight_var", strict=True)
-    if not callable(activation):
-        check_choice(activation, "activation", _ACTIVATIONS)
+    NTK(activation=activation, weight_var=weight_var).check()
     shapes = list(pairwise([p, *as_counts(widths, "widths", 1).tolist(), 1]))
     NUMPY.require_memory(8.0 * sum(rows * columns for rows, columns in shapes), "This teacher")
     rng = _generator(random_state, "teacher")
@@ -317,7 +322,7 @@ def teacher_network(
         for layer, shape in enumerate(shapes)
     )
     return TeacherNetwork(
-        tuple(weights), activation if callable(activation) else _ACTIVATIONS[activation]
+        tuple(weights), Function(activation) if callable(activation) else _ACTIVATIONS[activation]
     )
 
 

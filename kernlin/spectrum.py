@@ -44,7 +44,7 @@ class RiskCurve(NamedTuple):
 
 def _at_least(values: Any, name: str, low: float) -> np.ndarray:
     """Finite float64 in the shape given, which may be that of a single number."""
-    if not np.size(values):
+    if values is None or not np.size(values):
         raise ValueError(f"{name} is empty. Give at least one value.")
     array = as_array(np.ravel(values), name, ensure_2d=False).reshape(np.shape(values))
     if array.min() < low:

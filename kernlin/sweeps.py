@@ -29,7 +29,8 @@ def sweep(
     Returns
     -------
     list of dict
-        The settings and results of each run, in order, ready for ``pandas.DataFrame``.
+        The settings and results of each run, in order, ready for ``pandas.DataFrame``. A result
+        with the name of a setting replaces it.
 
     Examples
     --------
@@ -37,10 +38,17 @@ def sweep(
     >>> kl.sweep(lambda p, ratio: {"n": p * ratio}, p=[10, 20], ratio=[3])
     [{'p': 10, 'ratio': 3, 'n': 30}, {'p': 20, 'ratio': 3, 'n': 60}]
     """
+    if isinstance(n_jobs, Mapping):
+        raise TypeError("Give the settings by name, as in sweep(experiment, **grid).")
     for name, values in grid.items():
         if isinstance(values, str) or not isinstance(values, Iterable):
             raise TypeError(f"{name} must list its values: write {name}=[{values!r}].")
     settings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     runs = Parallel(n_jobs, return_as="generator")(delayed(experiment)(**s) for s in settings)
-    results = progress(runs, "Sweep", len(settings))
-    return [{**setting, **result} for setting, result in zip(settings, results, strict=True)]
+    return list(map(_row, settings, progress(runs, "Sweep", len(settings))))
+
+
+def _row(setting: dict[str, Any], result: Any) -> dict[str, Any]:
+    if not hasattr(result, "keys"):
+        raise TypeError(f"experiment must return a dict of results by name; got {result!r}.")
+    return {**setting, **result}

@@ -143,7 +143,7 @@ def risk_curve(
     check_number(quadratic_var, "quadratic_var")
     check_number(unlearnable_var, "unlearnable_var")
     check_number(kurtosis, "kurtosis", 1)
-    coef = as_array(np.atleast_1d(coef), "coef", ensure_2d=False)
+    coef = as_array([coef] if np.isscalar(coef) else coef, "coef", ensure_2d=False)
     variances, linear_power, diagonal_square = _principal_axes(covariance, coef)
     lin = linearize(kernel, covariance=variances)
     spread = np.sqrt(max(2 * lin.trace_square + (kurtosis - 3) * diagonal_square, 0.0)) / lin.p

@@ -123,6 +123,11 @@ def test_bad_data_is_named(entry, rng):
         ENTRIES[entry](frame(X).assign(colour="red"), y)
     with pytest.raises(ValueError, match="'day' of X holds dates"):
         ENTRIES[entry](frame(X).assign(day=pd.Timestamp("2020-01-01")), y)
+    with pytest.raises(TypeError, match="'day' of X holds objects.*Convert"):
+        ENTRIES[entry](frame(X).assign(day=pd.Timestamp("2020-01-01", tz="UTC")), y)
+    for gaps in [np.nan, 1.0] * 6, pd.array([pd.NA, 1] * 6), pd.array([pd.NA, True] * 6):
+        with pytest.raises(ValueError, match="'age' of X contains NaN"):
+            ENTRIES[entry](frame(X).assign(age=gaps), y)
     if entry in SUPERVISED:
         with pytest.raises(ValueError, match="y contains NaN"):
             ENTRIES[entry](X, np.where(y > 0, np.nan, y))
@@ -160,7 +165,9 @@ def test_a_model_owns_what_it_learnt(name, rng):
 @pytest.mark.parametrize("name", ["ridge", "tuned", "linear"])
 def test_an_interrupted_fit_changes_nothing(name, rng):
     def interrupt(a, z, b):
-        raise KeyboardInterrupt
+        if z.size > 2:  # once the fit is past the check of its parameters
+            raise KeyboardInterrupt
+        return z
 
     X, y, X_test = problem(rng, 400, 4)
     fresh, fitted, threads = clone(MODELS[name]), clone(MODELS[name]).fit(X, y), threadpool_info()

@@ -9,6 +9,7 @@ import scipy.special
 from sklearn.base import clone
 from sklearn.datasets import load_wine
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import kernlin as kl
@@ -389,3 +390,8 @@ def test_jobs_beyond_memory_are_refused():
 @parametrize_with_checks([kl.WideNetwork(width=64, device="cpu")])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_a_search_reaches_the_default_kernels_parameters():
+    search = GridSearchCV(kl.WideNetwork(width=8, epochs=2), {"kernel__hidden_layers": [2]}, cv=2)
+    assert len(search.fit(*data(10, 3)[:2]).best_estimator_.weights_) == 3

@@ -106,7 +106,7 @@ def test_impossible_jobs_are_refused_before_they_allocate(job, rng):
     X, y, _ = problem(rng, 2_000_000, 1)
 
     def refused():
-        with pytest.raises(MemoryError, match=r"needs [\d.e+]+ GB"):
+        with pytest.raises(MemoryError, match=r"needs [\d.,]+ GB"):
             job(X, y)
 
     assert peak_bytes(refused)[1] < 10 * X.nbytes

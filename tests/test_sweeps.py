@@ -30,3 +30,10 @@ def test_a_dask_cluster_gives_the_serial_results():
 def test_a_bare_value_is_refused():
     with pytest.raises(TypeError, match=r"seed=\[3\]"):
         kl.sweep(experiment, kernel=[kl.RBF()], seed=3)
+
+
+def test_common_slips_are_named():
+    with pytest.raises(TypeError, match="settings by name"):
+        kl.sweep(dict, {"n": [1]})
+    with pytest.raises(TypeError, match="must return a dict"):
+        kl.sweep(lambda n: n, n=[1])

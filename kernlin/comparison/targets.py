@@ -30,6 +30,8 @@ def encode(labels: Any, name: str, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels, sorted if they can be, and each row's index (n,) among them."""
     if labels is None:
         raise ValueError(NO_TARGET)
+    if isinstance(labels, str):
+        raise ValueError(f"{name} must be the column itself, not its name {labels!r}.")
     values = _as_values(labels)
     if values.shape not in [(n,), (n, 1)]:
         raise ValueError(

@@ -139,6 +139,12 @@ class WideNetwork(Regressor):
         self.random_state = random_state
         self.output_scale = output_scale
 
+    def set_params(self, **parameters: Any) -> Self:
+        # So that a search can reach kernel__hidden_layers without naming the default kernel.
+        if self.kernel is None and any(name.startswith("kernel__") for name in parameters):
+            self.kernel = NTK()
+        return super().set_params(**parameters)
+
     def _check_parameters(self) -> NTK:
         kernel = NTK() if self.kernel is None else self.kernel
         if not isinstance(kernel, NTK):
