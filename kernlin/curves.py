@@ -16,11 +16,12 @@ from kernlin._validation import (
 )
 from kernlin.kernels.tiles import KernelTiles
 from kernlin.models.base import as_columns
-from kernlin.models.linear import EquivalentLinear, ScaledFeatures, linear_tiles
+from kernlin.models.features import NormalEquations, ScaledFeatures, linear_tiles
+from kernlin.models.linear import EquivalentLinear
 from kernlin.models.ridge import KernelRidge, posterior_std
 from kernlin.solvers.descent import descend
 from kernlin.solvers.direct import try_cholesky
-from kernlin.solvers.spectral import centre
+from kernlin.solvers.spectral import centre, is_thin
 from kernlin.solvers.triangle import Triangle, triangle_bytes
 
 
@@ -40,7 +41,8 @@ def predict_by_size(
     """Test predictions after training on ``X[:n], y[:n]``, for each n in ``sizes``.
 
     For :class:`KernelRidge`, one Cholesky factor serves every size, since its leading corner is
-    the factor of a smaller set. Any other regressor is refitted. Shuffle sorted data first.
+    the factor of a smaller set. For :class:`EquivalentLinear`, one pass over the rows serves every
+    size above p. Any other regressor is refitted. Shuffle sorted data first.
 
     Parameters
     ----------
@@ -68,6 +70,7 @@ def predict_by_size(
     model = clone(model)
     if isinstance(model, KernelRidge):
         model._check_parameters()
+    if isinstance(model, KernelRidge | EquivalentLinear):
         X, y, X_test = _clean(model, X, y, X_test)
     sizes = as_counts(sizes, "sizes", 1, np.shape(X)[0]).tolist()
     if np.shape(X)[0] != len(y):
@@ -77,10 +80,32 @@ def predict_by_size(
         nested = _nested_cholesky(model, X[:n], y[:n], X_test, sizes, return_std)
         if nested is not None:
             return nested
+    if isinstance(model, EquivalentLinear) and not return_std:
+        return _nested_linear(model, X, y, X_test, sizes)
     X = X.tocsr() if hasattr(X, "tocsr") else X
     options = {"return_std": True} if return_std else {}
     rows = [model.fit(X[:n], y[:n]).predict(X_test, **options) for n in progress(sizes, "Sizes")]
     return tuple(map(np.array, zip(*rows, strict=True))) if return_std else np.array(rows)
+
+
+def _nested_linear(
+    model: EquivalentLinear, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, sizes: list[int]
+) -> np.ndarray:
+    Y, ones, predictions = as_columns(y), np.ones(len(X)), {}
+    equations, seen = None, 0
+    with get_backend(model.device).own_threads():
+        for n in progress(sorted(set(sizes)), "Sizes"):
+            if n <= X.shape[1]:
+                model._solve_dual(X[:n], y[:n], ones[:n])
+            else:
+                fresh, seen = (X[seen:n], Y[seen:n], ones[seen:n]), n
+                if equations is None:
+                    equations = NormalEquations(model, *fresh)
+                else:
+                    equations.add(*fresh)
+                model._solve_primal(equations, y.shape[1:])
+            predictions[n] = model._predict(X_test)
+    return np.array([predictions[n] for n in sizes])
 
 
 def _nested_cholesky(
@@ -91,12 +116,12 @@ def _nested_cholesky(
     sizes: list[int],
     return_std: bool,
 ) -> Any:
-    """None if the largest matrix is singular or does not fit."""
+    """None if the largest matrix is singular, is thin, or does not fit."""
     backend = get_backend(model.device)
     needed = triangle_bytes(len(X), backend) + 2 * X.nbytes + 24 * y.size * len(sizes)
-    if needed > backend.budget(needed, model.max_memory):
-        return None
     train = KernelTiles(model.kernel, X, backend=backend)
+    if is_thin(train) or needed > backend.budget(needed, model.max_memory):
+        return None
     factor = try_cholesky(Triangle(train, backend.full(model.alpha, len(X))), model.fit_intercept)
     if factor is None:
         return None
@@ -177,12 +202,12 @@ def predict_by_step(
         if model.fit_intercept:
             path -= path.mean(0)  # round-off along the constant is not damped when alpha is 0
         predictions = KernelTiles(model.kernel, X_test, X, backend) @ path - means @ path
-    else:
-        features = ScaledFeatures(model, X, np.ones(n))
-        if n <= p:
-            F = features(X)
-            path = F.T @ iterates(linear_tiles(F, backend).dense(), Y, features.ridge)
-        else:
-            path = iterates(*features.normal_equations(X, Y, np.ones(n)), features.ridge)
+    elif n <= p:
+        features = ScaledFeatures.of(model, X, np.ones(n))
+        F = features(X)
+        path = F.T @ iterates(linear_tiles(F, backend).dense(), Y, features.ridge)
         predictions = features(X_test) @ path
+    else:
+        features, matrix, right, _ = NormalEquations(model, X, as_columns(y), np.ones(n)).system()
+        predictions = features(X_test) @ iterates(matrix, right, features.ridge)
     return _by_row(predictions, len(steps), y) + offset

@@ -9,6 +9,7 @@ from kernlin._backend import NUMPY, blocks
 from kernlin._validation import as_covariance, as_matrix, check_number
 from kernlin.kernels.base import Kernel, check_kernel
 from kernlin.kernels.classic import Linear
+from kernlin.kernels.tiles import mean_squares
 
 # Central differences of order eight, for the first and second derivatives.
 _OFFSETS = np.arange(-4.0, 5.0)
@@ -84,7 +85,8 @@ class Linearization:
         :math:`\lambda` is ``alpha``. A zero denominator gives infinity: that coefficient is zero.
         """
         check_number(alpha, "alpha")
-        return penalty(self.c0 + alpha, self.c1), penalty(self.c0 + alpha, self.c2 / self.p)
+        ridge = self.c0 + float(alpha)
+        return penalty(ridge, self.c1), penalty(ridge, self.c2 / self.p)
 
     def matrix(self, X: Any, corrected: bool = True) -> np.ndarray:
         r"""The matrix M (n, n) that approximates the kernel matrix of X (n, p).
@@ -164,16 +166,21 @@ def expand(kernel: Kernel, p: int, tau: float, trace_square: float = 0.0) -> Lin
     )
 
 
+def without_diagonal(total: float, norms: np.ndarray, weights: np.ndarray) -> float:
+    """tr Σ² from the weighted sum of all ⟨x, x'⟩² and each ‖x‖²; the terms x = x' would bias it."""
+    diagonal = np.square(weights * norms).sum()
+    return max(float(total - diagonal), 0.0) / float(weights.sum() ** 2 - weights @ weights)
+
+
 def estimate_trace_square(X: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """tr Σ² as the mean of ⟨x, x'⟩² over distinct rows; including x = x' would bias it."""
-    weights = np.ones(len(X)) if weights is None else weights
-    if np.ptp(weights):
+    """tr Σ² as the mean of ⟨x, x'⟩² over distinct rows."""
+    norms = X.shape[1] * mean_squares(X)
+    if len(X) == 1:
+        return float(norms[0] ** 2 / X.shape[1])  # one row has no pairs: take Σ to be isotropic
+    if weights is not None and np.ptp(weights):
         X = X * np.sqrt(weights)[:, None]
     else:
         weights = np.ones(len(X))
-    diagonal = np.square(np.einsum("ij,ij->i", X, X)).sum()
-    if len(X) == 1:
-        return float(diagonal / X.shape[1])  # one row has no pairs: take Σ to be isotropic
     # XXᵀ and XᵀX have the same Frobenius norm, so sum the tiles of the smaller.
     short = X if len(X) < X.shape[1] else X.T
 
@@ -181,8 +188,7 @@ def estimate_trace_square(X: np.ndarray, weights: np.ndarray | None = None) -> f
         below, square = short[rows] @ short[: rows.start].T, short[rows] @ short[rows].T
         return 2 * np.vdot(below, below) + np.vdot(square, square)
 
-    total = sum(NUMPY.map(squares, blocks(len(short), 256)[::-1]))
-    return max(float(total - diagonal), 0.0) / float(weights.sum() ** 2 - weights @ weights)
+    return without_diagonal(sum(NUMPY.map(squares, blocks(len(short), 256)[::-1])), norms, weights)
 
 
 def covariance_moments(covariance: Any) -> tuple[int, float, float]:

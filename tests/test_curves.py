@@ -100,3 +100,12 @@ def test_the_limit_of_stability_is_exact(steps, rng):
 def test_bad_sizes(sizes, rng):
     with pytest.raises(ValueError, match="sizes"):
         kl.predict_by_size(kl.KernelRidge(kl.RBF()), *problem(rng, 10, 2), sizes)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_a_linear_learning_curve_equals_refits(fit_intercept, any_device, rng):
+    X, y, X_test = problem(rng, 600, 12, (2,))
+    X, sizes = X * np.linspace(0.5, 2, 600)[:, None] + 1, [600, 5, 13, 12, 90, 13]
+    model = kl.EquivalentLinear(kl.Laplace(), 0.1, fit_intercept, device=any_device)
+    refits = np.array([model.fit(X[:n], y[:n]).predict(X_test) for n in sizes])
+    assert_close(kl.predict_by_size(model, X, y, X_test, sizes), refits)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from scipy.stats import ortho_group
 from sklearn.base import clone
 from sklearn.gaussian_process import kernels as peer
@@ -65,6 +66,21 @@ def test_tiles_join_up(rng):
     assert_close(kl.RBF(0.8)(X, Y), peer.RBF(SCALE)(X, Y))
 
 
+@pytest.mark.parametrize("kind", ["copies", "huge column", "clusters in clusters"])
+def test_crowds_of_close_rows(kind, any_device, rng):
+    X = rng.standard_normal((400, 200))
+    if kind != "huge column":
+        X = X[rng.integers(4, size=400)]
+    if kind != "copies":
+        X[:, 0] += 1e7 * rng.integers(3, size=400)
+    if kind == "clusters in clusters":
+        X[::2, 1] += 1e-4
+    backend, exact = get_backend(any_device), np.exp(-cdist(X, X) / np.sqrt(200))
+    for rows, Y in [(slice(None), None), (slice(150), X)]:
+        matrix = KernelTiles(kl.Laplace(), X[rows], Y, backend).dense()
+        assert_close(to_numpy(matrix), exact[rows], 1e-12)
+
+
 def test_matern_of_high_order():
     nu, d = mpmath.mpf(300.25), 0.01
     s = mpmath.sqrt(2 * nu) * d
@@ -123,6 +139,8 @@ def test_combinations_print_and_expose_parameters():
         (-1 * kl.RBF(), "scale"),
         (kl.Linear() + kl.Laplace("1"), "length_scale"),
         (kl.CustomKernel(lambda a, z, b: z / np.sqrt(a * b)), "NaN"),
+        (kl.CustomKernel(lambda a, z, b: np.exp(z / a)), "symmetric"),
+        (kl.CustomKernel(lambda x, y: x @ y), r"g\(a, z, b\) on NumPy arrays"),
     ],
     ids=repr,
 )

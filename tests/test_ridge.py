@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import gaussian_process, kernel_ridge
 from sklearn.linear_model import LinearRegression, RidgeCV
+from sklearn.model_selection import cross_val_predict
 
 import kernlin as kl
 from tests import references
@@ -151,6 +152,36 @@ def test_linear_leave_one_out_matches_scikit_learn(rng):
     ours, peer = kl.KernelRidgeCV(kl.Linear(), alphas).fit(X, y), RidgeCV(30 * alphas).fit(X, y)
     assert 30 * ours.alpha_ == pytest.approx(peer.alpha_)
     assert_close(ours.predict(X_test), peer.predict(X_test))
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("alpha", [0.0, 0.3])
+def test_a_linear_kernel_on_tall_data_needs_no_matrix(alpha, fit_intercept, any_device, rng):
+    X, y, X_test = problem(rng, 90, 5, (2,))
+    X, X_test = (np.column_stack([A + 1, 2 * A[:, 0] + 2]) for A in (X, X_test))  # collinear
+    weights, thin, dense = rng.uniform(0.2, 3, 90), 3 * kl.Linear(), 3 * kl.Polynomial(1, 0.0)
+
+    def results(kernel):
+        fixed = kl.KernelRidge(kernel, alpha, fit_intercept, device=any_device).fit(X, y, weights)
+        tuned = kl.KernelRidgeCV(kernel, [alpha, 1, 30], fit_intercept, any_device)
+        mean, std = fixed.predict(X_test, return_std=True)
+        return mean, 1 + std**2, tuned.fit(X, y, weights).loo_errors_
+
+    for actual, expected in zip(results(thin), results(dense), strict=True):
+        assert_close(actual, expected)
+
+
+def test_leave_one_out_of_a_singular_matrix_without_a_penalty(rng):
+    X, y, _ = problem(rng, 20, 5)
+    residuals = y - cross_val_predict(LinearRegression(), X, y, cv=20)
+    assert_close(kl.KernelRidgeCV(kl.Linear(), [0]).fit(X, y).loo_errors_, [np.mean(residuals**2)])
+
+
+def test_tuning_a_linear_kernel_on_more_rows_than_a_matrix_could_hold(rng):
+    X, y, _ = problem(rng, 300_000, 4)
+    ours, peer = kl.KernelRidgeCV(kl.Linear(), [1.0, 1e4]).fit(X, y), RidgeCV([4, 4e4]).fit(X, y)
+    assert ours.loo_errors_.min() == pytest.approx(-peer.best_score_)
+    assert_close(ours.predict(X), peer.predict(X))
 
 
 def test_copies_of_a_row_are_left_out_together(rng):

@@ -37,6 +37,11 @@ class Kernel(BaseEstimator):
         """Whether the kernel depends on the distance between its inputs alone."""
         return False
 
+    @property
+    def _slope(self) -> float:
+        """c if the kernel is g = cz, which tall data can use without its matrix; otherwise 0."""
+        return 0.0
+
     def evaluate(self, pairs: Pairs) -> Array:
         """The kernel, from ``pairs.a``, ``.z``, ``.b`` and ``.d2``, which it must not modify.
 
@@ -111,8 +116,15 @@ class CustomKernel(Kernel):
         self.function = function
 
     def check(self) -> None:
-        if not callable(self.function):
-            raise ValueError(f"function must be a callable g(a, z, b); got {self.function!r}.")
+        a, z = np.array([0.7, 1.3]), np.full(2, 0.2)
+        try:
+            with np.errstate(all="ignore"):
+                one_way, other_way = np.broadcast_to(self.function(a, z, a[::-1].copy()), 2)
+        except TypeError as error:
+            raise ValueError(f"function must be a g(a, z, b) on NumPy arrays: {error}") from error
+        # Only a triangle of a matrix is computed, which would hide this mistake.
+        if abs(one_way - other_way) > 1e-6 * abs(one_way) + 1e-14:
+            raise ValueError("function must be symmetric: g(a, z, b) has to equal g(b, z, a).")
 
     def evaluate(self, pairs: Pairs) -> Array:
         return via_numpy(self._finite_values, pairs.a, pairs.z, pairs.b)
@@ -174,6 +186,10 @@ class Scaled(Kernel):
     @property
     def stationary(self) -> bool:
         return self.kernel.stationary
+
+    @property
+    def _slope(self) -> float:
+        return self.scale * self.kernel._slope
 
     def check(self) -> None:
         check_number(self.scale, "A kernel's scale")

@@ -24,6 +24,10 @@ class Linear(Kernel):
     array([[5.5]])
     """
 
+    @property
+    def _slope(self) -> float:
+        return float(type(self) is Linear)  # a subclass may have another formula
+
     def evaluate(self, pairs: Pairs) -> Array:
         return pairs.z
 

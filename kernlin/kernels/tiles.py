@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 # Below this share of a + b, the difference a + b - 2z has lost five digits to cancellation.
 CLOSE = 1e-5
+# Subtracting this many entries pair by pair takes as long as a matrix product's overhead.
+CROWD = 2**16
 
 
 class Pairs(NamedTuple):
@@ -41,7 +43,7 @@ class KernelTiles:
         self.X = backend.asarray(X)
         self.Y = self.X if Y is None else backend.asarray(Y)
         self.shape = (len(self.X), len(self.Y))
-        self.p = X.shape[1]
+        self.p, self.slope = X.shape[1], kernel._slope
         self.origin = None
         self.right, self.b = self._centre(self.Y)
         if kernel.stationary:
@@ -81,10 +83,13 @@ class KernelTiles:
             tile[strip] = self.kernel.evaluate(pairs)
         return tile
 
-    def _repair(self, pairs: Pairs, close: Array, X: Array, Y: Array) -> None:
+    def _repair(self, pairs: Pairs, bound: Array, X: Array, Y: Array) -> None:
         """Recompute nearly equal pairs from their differences: equal rows get z = a = b."""
         xp = self.backend.xp
-        i, j = xp.where(pairs.d2 <= close)
+        close = pairs.d2 <= bound
+        if not self.backend.on_gpu and xp.count_nonzero(close) * self.p > CROWD:
+            self._repair_clusters(pairs, close, X, Y)
+        i, j = xp.where(close)
         total = pairs.a[i, 0] + pairs.b[0, j]
         keep = pairs.d2[i, j] <= CLOSE * total
         i, j, total = i[keep], j[keep], total[keep]
@@ -93,6 +98,27 @@ class KernelTiles:
             d2 = xp.einsum("ij,ij->i", difference, difference) / self.p
             pairs.d2[i[part], j[part]] = d2
             pairs.z[i[part], j[part]] = (total[part] - d2) / 2
+
+    def _repair_clusters(self, pairs: Pairs, close: Array, X: Array, Y: Array) -> None:
+        """Settle ``close`` pairs a cluster at a time, by one product about one of its rows.
+
+        Repeated rows, a large offset, or a huge column with few values make most pairs close.
+        """
+        xp, total = self.backend.xp, pairs.a + pairs.b
+        close &= pairs.d2 <= CLOSE * total
+        counts = xp.count_nonzero(close, 1)
+        while counts.max() > max(8, CROWD / (16 * self.p)):
+            pivot = int(counts.argmax())
+            (j,) = xp.where(close[pivot])
+            (i,) = xp.where(close[:, j[0]])
+            left, right = X[i] - X[pivot], Y[j] - X[pivot]
+            sizes = xp.linalg.vecdot(left, left)[:, None] + xp.linalg.vecdot(right, right)
+            d2 = sizes - 2 * (left @ right.T)
+            block = (slice(None),) * 2 if d2.shape == close.shape else (i[:, None], j)
+            pairs.d2[block] = d2 / self.p
+            pairs.z[block] = (total[block] - d2 / self.p) / 2
+            close[block] = d2 < CLOSE * sizes  # close again, even at this scale
+            counts[i] = counts[pivot] = 0
 
     def diagonal(self) -> Array:
         """K(x, x) for each row of Y."""
@@ -109,21 +135,24 @@ class KernelTiles:
         matrix = backend.empty(m, n)
         symmetric = self.X is self.Y
 
-        def fill(rows: slice) -> None:
-            for columns in blocks(rows.start if symmetric else n, backend.tile_width):
-                matrix[rows, columns] = tile = self.tile(rows, columns)
-                if symmetric:
-                    matrix[columns, rows] = tile.T
+        def fill(corner: tuple[slice, slice]) -> None:
+            rows, columns = corner
+            tile = self.tile(rows, columns, matrix[corner])
             if symmetric:
-                tile = self.tile(rows, rows)
-                matrix[rows, rows] = (tile + tile.T) / 2
+                matrix[columns, rows] = (tile + tile.T) / 2 if rows == columns else tile.T
 
-        backend.map(fill, self.row_blocks()[::-1], "Kernel matrix")
+        corners = []
+        for rows in self.row_blocks()[::-1]:
+            others = blocks(rows.start if symmetric else n, backend.tile_width)
+            corners += [(rows, columns) for columns in others + [rows] * symmetric]
+        backend.map(fill, corners, "Kernel matrix")
         return matrix
 
     def __matmul__(self, vectors: Array) -> Array:
         """K(X, Y) @ vectors, in memory that grows only with the result."""
         backend, (m, n) = self.backend, self.shape
+        if self.slope and vectors.shape[1] < m:
+            return self.X @ (self.Y.T @ vectors * (self.slope / self.p))
         product = backend.full(0.0, m, vectors.shape[1])
         wide = blocks(n, backend.tile_width // 2)
 

@@ -4,101 +4,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from kernlin._backend import NUMPY, Array, Backend, get_backend, to_numpy
-from kernlin._validation import atomic, check_number, prediction_data, training_data
-from kernlin.kernels.base import Kernel, check_kernel
-from kernlin.kernels.classic import Linear
-from kernlin.kernels.tiles import KernelTiles, mean_squares
-from kernlin.linearization import covariance_moments, estimate_trace_square, expand, penalty
+from kernlin._backend import Array, get_backend, to_numpy
+from kernlin._validation import atomic, prediction_data, training_data
+from kernlin.kernels.base import Kernel
+from kernlin.kernels.tiles import mean_squares
 from kernlin.models.base import Regressor, as_columns
+from kernlin.models.features import NormalEquations, ScaledFeatures, linear_tiles
 from kernlin.solvers.auto import solve_ridge
 from kernlin.solvers.direct import factorise
-from kernlin.solvers.triangle import DenseTiles, gram
-
-
-class ScaledFeatures:
-    """The features (x, ψ, 1), scaled so that one ridge penalty suits them all (Theorem 3.1).
-
-    With a free intercept they are centred, which makes the constant vanish.
-    """
-
-    def __init__(self, model: "EquivalentLinear", X: np.ndarray, weights: np.ndarray) -> None:
-        check_kernel(model.kernel)
-        check_number(model.alpha, "alpha")
-        self.backend = get_backend(model.device)
-        self.p, share = X.shape[1], weights / weights.sum()
-        mean_square = float(share @ mean_squares(X))
-        if model.covariance is not None:
-            p, tau, trace_square = covariance_moments(model.covariance)
-            if p != self.p:
-                raise ValueError(f"covariance is for {p} columns, but X has {self.p}.")
-        else:
-            # A free intercept needs no c₁.
-            trace_square = 0.0 if model.fit_intercept else estimate_trace_square(X, weights)
-            tau = mean_square
-        self.tau = tau or 1.0  # if every row is zero, only the constant is fitted
-        lin = expand(model.kernel, self.p, self.tau, trace_square)
-        # The kernel ties part of ψ to the constant. A free intercept releases that part.
-        radial = (lin.g13 if model.fit_intercept else lin.radial) if model.radial else 0.0
-        if min(lin.c0, lin.c1, lin.c2) < 0:
-            raise ValueError(f"kernel is not positive semi-definite, since it gives {lin}.")
-        self.ridge = lin.c0 + float(model.alpha)
-        self.penalties = (
-            0.0 if model.fit_intercept else penalty(self.ridge, lin.c1),
-            penalty(self.ridge, lin.c2 / self.p),
-            penalty(self.ridge, radial),
-        )
-        constant = 0.0 if model.fit_intercept else lin.c1
-        self.scales = np.sqrt(
-            np.append(np.full(self.p, lin.c2 / self.p), [max(radial, 0), constant])
-        )
-        self.means = np.zeros(self.p + 2)
-        if model.fit_intercept:
-            self.means[:-1] = np.append(share @ X, mean_square - self.tau)
-
-    def __call__(self, X: np.ndarray) -> Array:
-        """The (n, p + 2) features of X."""
-        NUMPY.require_memory(8.0 * len(X) * (self.p + 2), f"The features of {len(X)} rows")
-        features = np.empty((len(X), self.p + 2))
-        np.subtract(X, self.means[:-2], out=features[:, :-2])
-        features[:, -2] = mean_squares(X) - self.tau - self.means[-2]
-        features[:, -1] = 1
-        features *= self.scales
-        return self.backend.asarray(features)
-
-    def normal_equations(self, X: np.ndarray, Y: Array, weights: np.ndarray) -> tuple[Array, Array]:
-        """FᵀWF and FᵀWY for the features F of X, which are never all held at once."""
-        backend, m = self.backend, self.p + 2
-        root, weighted = backend.asarray(np.sqrt(weights))[:, None], (weights != 1).any()
-        moments = {}
-
-        def rows_of(rows: slice) -> Array:
-            features = self(X[rows])
-            if weighted:
-                features *= root[rows]
-            moments[rows.start] = features.T @ (root[rows] * Y[rows])
-            return features
-
-        return gram(rows_of, (len(X), m), backend), sum(moments[key] for key in sorted(moments))
-
-
-def linear_tiles(features: Array, backend: Backend) -> KernelTiles:
-    """Plain inner products of features, without a kernel's division by their number."""
-    return KernelTiles(features.shape[1] * Linear(), features, backend=backend)
-
-
-def _solve_dual(features: ScaledFeatures, X: np.ndarray, Y: Array, weights: np.ndarray) -> Array:
-    F, backend = features(X), features.backend
-    dual = solve_ridge(linear_tiles(F, backend), Y, features.ridge, backend.asarray(weights), False)
-    return F.T @ dual.coefficients
-
-
-def _solve_primal(features: ScaledFeatures, X: np.ndarray, Y: Array, weights: np.ndarray) -> Array:
-    (matrix, moments), backend = features.normal_equations(X, Y, weights), features.backend
-    # A feature that is switched off has a zero row, which must not look singular.
-    matrix.reshape(-1)[:: len(matrix) + 1] += backend.asarray(features.scales == 0) * matrix.max()
-    ones = backend.full(1.0, len(matrix))
-    return factorise(DenseTiles(matrix, backend), features.ridge, ones, False).solve(moments)[0]
+from kernlin.solvers.triangle import DenseTiles
 
 
 class EquivalentLinear(Regressor):
@@ -113,6 +27,7 @@ class EquivalentLinear(Regressor):
     The :math:`s_i` are sample weights. Two penalties are :meth:`Linearization.penalties`, and
     :math:`\lambda_3 = (c_0 + \lambda)/S`. With a free intercept, :math:`\lambda_1 = 0` and
     :math:`g_{13}` takes the place of S. The system solved has side n or p, whichever is smaller.
+    The theory is for centred columns of a similar size, so standardise raw ones first.
 
     Parameters
     ----------
@@ -168,22 +83,44 @@ class EquivalentLinear(Regressor):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X (n, p) and y (n,) or (n, k), with optional weights (n,)."""
         X, y, weights = training_data(self, X, y, sample_weight)
-        features = ScaledFeatures(self, X, weights)
-        backend, (n, p) = features.backend, X.shape
-        mean = weights @ as_columns(y) / weights.sum() if self.fit_intercept else 0.0
-        Y = backend.asarray(as_columns(y) - mean)
-        with backend.own_threads():
-            scaled = (_solve_dual if n <= p else _solve_primal)(features, X, Y, weights)
+        with get_backend(self.device).own_threads():
+            if len(X) <= X.shape[1]:
+                return self._solve_dual(X, y, weights)
+            return self._solve_primal(NormalEquations(self, X, as_columns(y), weights), y.shape[1:])
+
+    def _solve_dual(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Self:
+        features = ScaledFeatures.of(self, X, weights)
+        F, backend = features(X), features.backend
+        offset = weights @ as_columns(y) / weights.sum() if self.fit_intercept else 0.0
+        Y, tiles = backend.asarray(as_columns(y) - offset), linear_tiles(F, backend)
+        dual = solve_ridge(tiles, Y, features.ridge, backend.asarray(weights), False)
+        return self._store(features, F.T @ dual.coefficients, offset, y.shape[1:])
+
+    def _solve_primal(self, equations: NormalEquations, targets: tuple[int, ...]) -> Self:
+        features, matrix, right, offset = equations.system()
+        backend, side = features.backend, len(matrix)
+        # A feature that is switched off has a zero row, which must not look singular.
+        diagonal = matrix.reshape(-1)[:: side + 1]
+        diagonal += backend.asarray(features.scales == 0) * diagonal.max()
+        tiles, ones = DenseTiles(matrix, backend), backend.full(1.0, side)
+        scaled, _ = factorise(tiles, features.ridge, ones, False).solve(right)
+        return self._store(features, scaled, offset, targets)
+
+    def _store(
+        self, features: ScaledFeatures, scaled: Array, offset: Any, targets: tuple[int, ...]
+    ) -> Self:
         theta = features.scales[:, None] * to_numpy(scaled)
-        targets = y.shape[1:]
-        self.coef_ = theta[:p].T.reshape(*targets, p)
-        self.radial_coef_ = theta[p].reshape(targets)[()]
-        self.intercept_ = (mean + theta[p + 1] - features.means @ theta).reshape(targets)[()]
+        constant = offset + theta[-1] + features.tau * theta[-2] - features.origin @ theta
+        self.coef_ = theta[:-2].T.reshape(*targets, -1)
+        self.radial_coef_ = theta[-2].reshape(targets)[()]
+        self.intercept_ = constant.reshape(targets)[()]
         self.penalties_, self.tau_ = features.penalties, features.tau
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions (m,) or (m, k) at the rows of X (m, p)."""
-        X = prediction_data(self, X)
+        return self._predict(prediction_data(self, X))
+
+    def _predict(self, X: np.ndarray) -> np.ndarray:
         radial = np.multiply.outer(mean_squares(X) - self.tau_, self.radial_coef_)
         return X @ self.coef_.T + radial + self.intercept_

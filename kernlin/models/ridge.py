@@ -21,7 +21,7 @@ from kernlin.models.base import Regressor, as_columns
 from kernlin.models.copies import originals
 from kernlin.solvers.auto import solve_ridge
 from kernlin.solvers.direct import Factor, factorise
-from kernlin.solvers.spectral import Eigenbasis, require_spectral_memory
+from kernlin.solvers.spectral import decompose
 
 
 def posterior_std(test: KernelTiles, explained: Callable[[Array], Array]) -> np.ndarray:
@@ -85,7 +85,9 @@ class _KernelModel(Regressor):
         return_std : bool
             Also return the posterior standard deviation of f, without the noise, for a Gaussian
             process with this kernel and noise variance ``alpha / sample_weight``. An intercept
-            has a flat prior. This needs a factorisation, which is kept for later calls.
+            has a flat prior. This needs a factorisation, which is kept for later calls. The
+            kernel alone sets the prior's size, whatever y's is: for errors in the units of y,
+            multiply by :math:`\sqrt{y^\top\mathbf{a}/n}`, the likeliest size.
 
         Returns
         -------
@@ -113,6 +115,7 @@ class KernelRidge(_KernelModel):
 
     Minimises :math:`\sum_i s_i (y_i - f(x_i) - w_0)^2 + \lambda\|f\|_\mathcal{H}^2` over the
     kernel's Hilbert space, for sample weights :math:`s_i`. The loss is a sum, not a mean.
+    The kernels' defaults suit standardised columns, so put a ``StandardScaler`` before raw ones.
 
     Parameters
     ----------
@@ -257,15 +260,14 @@ class KernelRidgeCV(_KernelModel):
         kept, index = np.unique(originals(X, as_columns(y)), return_inverse=True)
         if len(kept) < len(X):
             X, y, weights = X[kept], y[kept], np.bincount(index, weights)
-        require_spectral_memory(len(X), backend, self.max_memory)
         train = KernelTiles(self.kernel, X, backend=backend)
-        basis = Eigenbasis(train.dense(), backend.asarray(weights), self.fit_intercept, backend)
+        basis = decompose(train, backend.asarray(weights), self.fit_intercept, self.max_memory)
         if self.alphas is None:
             alphas *= float(basis.values.sum()) / len(X) or 1.0
         Y = backend.asarray(as_columns(y))
         errors = np.zeros(len(alphas))
         if len(X) > 1:  # with one row, nothing is left to fit and every alpha is as good
-            for part in blocks(len(alphas), max(1, len(X) // (2 * Y.shape[1]))):
+            for part in blocks(len(alphas), max(1, max(len(basis.values), 64) // (2 * Y.shape[1]))):
                 squares = basis.leave_one_out(Y, alphas[part]) ** 2
                 errors[part] = to_numpy(squares.mean(2) @ basis.share)
         self.alphas_, self.loo_errors_ = alphas, errors

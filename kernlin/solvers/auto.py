@@ -24,6 +24,7 @@ from kernlin.solvers.preconditioners import (
     entry_cost,
     expected_iterations,
 )
+from kernlin.solvers.spectral import is_thin
 from kernlin.solvers.triangle import SHARES, Triangle, triangle_bytes
 
 MAX_ITERATIONS = 2000
@@ -166,6 +167,9 @@ def solve_ridge(
 ) -> Solution:
     """Coefficients and intercepts for Y (n, k). Iterations that fail end in a factorisation."""
     n, backend = tiles.shape[0], tiles.backend
+    if is_thin(tiles):
+        thin = factorise(tiles, alpha, weights, fit_intercept, max_memory)
+        return Solution(*thin.solve(Y), "eigh", [], thin)
     plan = Planner(tiles, alpha / weights, Y.shape[1], max_memory)
     if solver != "cholesky":
         least = plan.other_bytes + 100.0 * n

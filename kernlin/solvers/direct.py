@@ -6,7 +6,7 @@ import numpy as np
 
 from kernlin._backend import Array
 from kernlin.solvers.cholesky import Cholesky
-from kernlin.solvers.spectral import ROUND_OFF, Eigenbasis, require_spectral_memory
+from kernlin.solvers.spectral import ROUND_OFF, Eigenbasis, decompose, is_thin
 from kernlin.solvers.triangle import Tiles, Triangle, triangle_bytes
 
 
@@ -53,10 +53,10 @@ def factorise(
     fit_intercept: bool,
     max_memory: float | None = None,
 ) -> Factor:
-    require_cholesky_memory(tiles, max_memory)
-    with tiles.backend.own_threads():
-        factor = try_cholesky(Triangle(tiles, alpha / weights), fit_intercept)
-    if factor is not None:
-        return factor
-    require_spectral_memory(tiles.shape[0], tiles.backend, max_memory)
-    return Pseudoinverse(Eigenbasis(tiles.dense(), weights, fit_intercept, tiles.backend), alpha)
+    if not is_thin(tiles):
+        require_cholesky_memory(tiles, max_memory)
+        with tiles.backend.own_threads():
+            factor = try_cholesky(Triangle(tiles, alpha / weights), fit_intercept)
+        if factor is not None:
+            return factor
+    return Pseudoinverse(decompose(tiles, weights, fit_intercept, max_memory), alpha)

@@ -1,9 +1,13 @@
 """One eigendecomposition: every alpha, exact leave-one-out, and singular matrices."""
 
+from typing import TypeGuard
+
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from kernlin._backend import NUMPY, Array, Backend, blocks, to_numpy
+from kernlin.kernels.tiles import KernelTiles
+from kernlin.solvers.triangle import Tiles, gram
 
 # An eigenvalue below this share of the trace cannot be told from zero.
 ROUND_OFF = 8 * np.finfo(np.float64).eps
@@ -69,9 +73,7 @@ class Eigenbasis:
         backend: Backend = NUMPY,
     ) -> None:
         xp, n = backend.xp, len(matrix)
-        self.backend, self.fit_intercept = backend, fit_intercept
-        self.weights = backend.full(1.0, n) if weights is None else weights
-        self.share, self.root = self.weights / self.weights.sum(), xp.sqrt(self.weights)[:, None]
+        self._weigh(backend.full(1.0, n) if weights is None else weights, fit_intercept, backend)
         self.cutoff = ROUND_OFF * float(abs(matrix.diagonal()) @ self.weights) or 1e-150
         if fit_intercept:
             self.means = centre(matrix, self.weights)
@@ -93,9 +95,24 @@ class Eigenbasis:
             )
         self.values = xp.clip(values, 0, None)
 
+    def _weigh(self, weights: Array, fit_intercept: bool, backend: Backend) -> None:
+        self.backend, self.fit_intercept, self.weights = backend, fit_intercept, weights
+        self.share, self.root = weights / weights.sum(), backend.xp.sqrt(weights)[:, None]
+
+    def _weighted(self, Y: Array) -> Array:
+        return self.root * (Y - self.share @ Y if self.fit_intercept else Y)
+
     def project(self, Y: Array) -> Array:
         """The coordinates (r, k) of the weighted targets."""
-        return self.vectors.T @ (self.root * (Y - self.share @ Y if self.fit_intercept else Y))
+        return self.vectors.T @ self._weighted(Y)
+
+    def _outside(self, Y: Array) -> Array:
+        """The part (n, k) of the weighted targets that no eigenvector holds."""
+        return 0 * Y
+
+    def _outside_shares(self) -> Array:
+        """The share (n, 1) of each row that no eigenvector holds."""
+        return 0 * self.root
 
     def _inverse(self, alpha: float) -> Array:
         shifted = self.values + alpha
@@ -103,7 +120,10 @@ class Eigenbasis:
 
     def solve(self, Y: Array, alpha: float) -> tuple[Array, Array]:
         """Coefficients (n, k) and intercepts (k,) for targets Y (n, k)."""
-        coefficients = self.root * (self.vectors @ (self._inverse(alpha) * self.project(Y)))
+        coefficients = self.vectors @ (self._inverse(alpha) * self.project(Y))
+        if alpha > self.cutoff:
+            coefficients += self._outside(Y) / alpha
+        coefficients *= self.root
         if not self.fit_intercept:
             return coefficients, self.backend.full(0.0, Y.shape[1])
         # Round-off in 1ᵀC = 0 would be multiplied by K's large constant part.
@@ -123,12 +143,56 @@ class Eigenbasis:
         """Residuals (alphas, n, k) of each row under the fit to all the others."""
         # The formula is a ratio, whose limit at alpha = 0 is reached by a tiny alpha.
         alphas = self.backend.xp.clip(self.backend.asarray(alphas), self.cutoff, None)
-        inverse = 1 / (self.values[:, None] + alphas)
+        # Beside such an alpha, the round-off in a zero eigenvalue would count.
+        inverse = 1 / ((self.values * (self.values > self.cutoff))[:, None] + alphas)
         scaled = inverse[:, :, None] * self.project(Y)[:, None, :]
-        residuals = (self.vectors @ scaled.reshape(len(scaled), -1)).reshape(
-            len(Y), len(alphas), -1
-        )
-        for rows in blocks(len(Y), 1024):
-            diagonal = self.vectors[rows] ** 2 @ inverse
+        n, (r, m, k) = len(Y), scaled.shape
+        residuals = (self.vectors @ scaled.reshape(r, m * k)).reshape(n, m, k)
+        residuals += self._outside(Y)[:, None] / alphas[:, None]
+        outside = self._outside_shares()
+        for rows in blocks(n, 1024):
+            diagonal = self.vectors[rows] ** 2 @ inverse + outside[rows] / alphas
             residuals[rows] /= (diagonal * self.root[rows])[:, :, None]
         return residuals.swapaxes(0, 1)
+
+
+class ThinEigenbasis(Eigenbasis):
+    """The same for K = c XXᵀ and a tall X (n, p), from XᵀX. K's null space is left implicit."""
+
+    def __init__(
+        self, X: Array, c: float, weights: Array, fit_intercept: bool, backend: Backend
+    ) -> None:
+        self._weigh(weights, fit_intercept, backend)
+        if fit_intercept:
+            self.means = X @ (c * (self.share @ X))
+        F = self._weighted(X)
+        values, axes = backend.xp.linalg.eigh(c * gram(F.__getitem__, F.shape, backend))
+        self.cutoff = ROUND_OFF * float(values.sum()) or 1e-150
+        kept = values > self.cutoff
+        self.values = values[kept]
+        self.vectors = F @ (axes[:, kept] * (c / self.values) ** 0.5)
+
+    def _outside(self, Y: Array) -> Array:
+        rest = self._weighted(Y) - self.vectors @ self.project(Y)
+        # Again, since what round-off leaves along a large eigenvector is divided by alpha alone.
+        return rest - self.vectors @ (self.vectors.T @ rest)
+
+    def _outside_shares(self) -> Array:
+        inside = self.backend.xp.linalg.vecdot(self.vectors, self.vectors)
+        return self.backend.xp.clip(1 - inside - self.fit_intercept * self.share, 0, None)[:, None]
+
+
+def is_thin(tiles: Tiles) -> TypeGuard[KernelTiles]:
+    """Whether the matrix is that of a linear kernel, on far more rows than columns."""
+    return isinstance(tiles, KernelTiles) and bool(tiles.slope) and tiles.shape[0] > 6 * tiles.p
+
+
+def decompose(
+    tiles: Tiles, weights: Array, fit_intercept: bool, max_memory: float | None
+) -> Eigenbasis:
+    n, backend = tiles.shape[0], tiles.backend
+    if is_thin(tiles):
+        backend.require_memory(32.0 * n * tiles.p, f"A linear fit to {n} rows", max_memory)
+        return ThinEigenbasis(tiles.Y, tiles.slope / tiles.p, weights, fit_intercept, backend)
+    require_spectral_memory(n, backend, max_memory)
+    return Eigenbasis(tiles.dense(), weights, fit_intercept, backend)
