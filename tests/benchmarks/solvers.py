@@ -6,7 +6,7 @@ import numpy as np
 from sklearn import gaussian_process
 from sklearn.datasets import load_digits
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
@@ -149,6 +149,36 @@ def their_linear(X, y, X_test):
     return Ridge(penalty).fit(X, y).predict(X_test)
 
 
+def our_linear_sizes(X, y, X_test):
+    model = kl.EquivalentLinear(kl.Polynomial(), ALPHA)
+    return kl.predict_by_size(model, X, y, X_test, SIZES)
+
+
+def their_linear_sizes(X, y, X_test):
+    return [their_linear(X[:n], y[:n], X_test) for n in SIZES]
+
+
+def our_linear_tuning(X, y, X_test):
+    return kl.KernelRidgeCV(kl.Linear(), ALPHAS).fit(X, y).predict(X_test)
+
+
+def their_linear_tuning(X, y, X_test):
+    return RidgeCV(X.shape[1] * ALPHAS).fit(X, y).predict(X_test)
+
+
+def our_matrix(X, y, X_test):
+    return kl.RBF()(X)[::40]
+
+
+def their_matrix(X, y, X_test):
+    return rbf_kernel(X, gamma=gamma(X))[::40]
+
+
+def repeated_rows():
+    X, y, X_test = gaussian(4000, 100)
+    return X[np.arange(4000) % 4], y, X_test
+
+
 def linear_case(n, p):
     data, peers = partial(gaussian, n, p), {"scikit-learn": their_linear}
     return Case(f"Linear model, n={n}, p={p}", data, our_linear, peers, 2, flops=n * p * min(n, p))
@@ -219,8 +249,29 @@ CASES = [
     Case(
         "Kernel matrix, n=4000, p=100",
         partial(gaussian, 4000, 100),
-        lambda X, y, X_test: kl.RBF()(X)[::40],
-        {"scikit-learn": lambda X, y, X_test: rbf_kernel(X, gamma=gamma(X))[::40]},
+        our_matrix,
+        {"scikit-learn": their_matrix},
+        2,
+    ),
+    Case(
+        "Kernel matrix, n=4000, p=100, 4 distinct rows",
+        repeated_rows,
+        our_matrix,
+        {"scikit-learn": their_matrix},
+        2,
+    ),
+    Case(
+        "Linear tuning, 20 alphas, n=20000, p=300",
+        partial(gaussian, 20_000, 300),
+        our_linear_tuning,
+        {"scikit-learn": their_linear_tuning},
+        2,
+    ),
+    Case(
+        "Linear learning curve, 18 sizes to n=10000, p=400",
+        partial(gaussian, 10_000, 400),
+        our_linear_sizes,
+        {"scikit-learn": their_linear_sizes},
         2,
     ),
     linear_case(300, 100),
