@@ -127,7 +127,7 @@ def _nested_cholesky(
         return None
     offset = y.mean(0) if model.fit_intercept else 0.0
     coefficients, intercepts = factor.solve(backend.asarray(as_columns(y - offset)), sizes)
-    test = KernelTiles(model.kernel, X_test, train.Y, backend)
+    test = train.at(X_test)
     means = _by_row(test @ coefficients + intercepts, len(sizes), y) + offset
     if not return_std:
         return means
@@ -196,12 +196,13 @@ def predict_by_step(
 
     if isinstance(model, KernelRidge):
         model._check_parameters()
-        matrix = KernelTiles(model.kernel, X, backend=backend).dense()
+        train = KernelTiles(model.kernel, X, backend=backend)
+        matrix = train.dense()
         means = centre(matrix, backend.full(1.0, n)) if model.fit_intercept else 0 * Y[:, 0]
         path = iterates(matrix, Y, model.alpha)
         if model.fit_intercept:
             path -= path.mean(0)  # round-off along the constant is not damped when alpha is 0
-        predictions = KernelTiles(model.kernel, X_test, X, backend) @ path - means @ path
+        predictions = train.at(X_test) @ path - means @ path
     elif n <= p:
         features = ScaledFeatures.of(model, X, np.ones(n))
         F = features(X)

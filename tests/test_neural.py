@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import mpmath
 import numpy as np
@@ -246,3 +247,14 @@ def test_a_torch_function_serves_as_an_activation(rng):
 def test_bad_parameters_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         kl.NTK(**{name: value})([[1.0, 2.0]])
+
+
+def test_a_long_diagonal_is_computed_in_pieces(any_device, rng):
+    X, kernel = rng.standard_normal((5000, 50)), kl.NTK(1, "tanh")
+    tiles = KernelTiles(kernel, X, backend=get_backend(any_device))
+    tracemalloc.start()
+    diagonal = to_numpy(tiles.diagonal())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_allclose(diagonal[::100], kernel(X[::100]).diagonal(), rtol=1e-10)
+    assert peak < 4e7

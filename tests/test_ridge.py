@@ -1,4 +1,5 @@
 import pickle
+import tracemalloc
 
 import mpmath
 import numpy as np
@@ -113,6 +114,18 @@ def test_indefinite_kernel_is_refused(rng):
     X, y, _ = problem(rng, 50, 3)
     with pytest.raises(ValueError, match="not positive semi-definite"):
         kl.KernelRidge(kl.CustomKernel(lambda a, z, b: np.tanh(3 * z - 1)), 0.01).fit(X, y)
+
+
+def test_predicting_one_row_does_not_copy_the_training_rows(rng):
+    X, y, X_test = problem(rng, 500, 400)
+    model = kl.KernelRidge(kl.RBF()).fit(X + 5, y)  # distances are taken about the centre
+    expected = model.predict(X_test + 5)
+    tracemalloc.start()
+    single = model.predict(X_test[:1] + 5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_close(single, expected[:1])
+    assert peak < X.nbytes / 10
 
 
 def test_pickle_is_small_and_needs_no_device(device, rng):

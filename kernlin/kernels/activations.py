@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from kernlin._backend import Array, import_torch, like, namespace, to_numpy
+from kernlin._backend import Array, blocks, import_torch, like, namespace, to_numpy
 from kernlin.kernels import hermite, quadrature
 
 NAMES = ("relu", "leaky_relu", "erf", "gelu", "tanh")
@@ -138,6 +138,11 @@ class Function(Activation):
 
     def moments(self, a: Array, z: Array, b: Array, gain: float) -> tuple[Array, Array]:
         xp, rho = namespace(z), correlation(a, z, b)
+        if a.shape == b.shape == (len(z),) and len(z) > 1024:
+            # On a diagonal every entry has its own series, and they would not fit in the cache.
+            parts = [self.moments(a[i], z[i], b[i], gain) for i in blocks(len(z), 1024)]
+            value, slope = map(xp.hstack, zip(*parts, strict=True))
+            return value, slope
         bulk = hermite.bulk_correlation(rho)
         value, slope, slow = hermite.series(self, a, rho, b, bulk)
         if slow.any():

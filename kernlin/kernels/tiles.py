@@ -1,6 +1,7 @@
 """From rows of data to tiles of a kernel matrix."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from copy import copy
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -53,6 +54,12 @@ class KernelTiles:
             if centre @ centre > 0.05 * self.p * self.b.mean():
                 self.origin = centre
                 self.right, self.b = self._centre(self.Y)
+
+    def at(self, X: np.ndarray) -> Self:
+        """K(X, Y) for other rows X, without going over Y again."""
+        tiles = copy(self)
+        tiles.X, tiles.shape = self.backend.asarray(X), (len(X), len(self.Y))
+        return tiles
 
     def _centre(self, rows: Array) -> tuple[Array, Array]:
         if self.origin is not None:

@@ -20,7 +20,7 @@ from kernlin.kernels.tiles import KernelTiles
 from kernlin.models.base import Regressor, as_columns
 from kernlin.models.copies import originals
 from kernlin.solvers.auto import solve_ridge
-from kernlin.solvers.direct import Factor, factorise
+from kernlin.solvers.direct import factorise
 from kernlin.solvers.spectral import decompose
 
 
@@ -62,7 +62,7 @@ class _KernelModel(Regressor):
         self.intercept_ = intercepts.reshape(y.shape[1:])[()]
         self._problem = (alpha, weights.copy(), self.fit_intercept)
         self._device = self.device
-        self._factors: list[Factor] = []  # a cache for standard deviations
+        self._cache: dict[str, Any] = {}  # the training tiles, and a factor for standard deviations
 
     @property
     def X_fit_(self) -> np.ndarray:
@@ -71,9 +71,9 @@ class _KernelModel(Regressor):
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
-        if "_factors" in state:
+        if "_cache" in state:
             # A stored model is small and opens anywhere: it predicts with NumPy until refitted.
-            state.update(_factors=[], _device=None, _inputs=self.X_fit_)
+            state.update(_cache={}, _device=None, _inputs=self.X_fit_)
         return state
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
@@ -95,18 +95,19 @@ class _KernelModel(Regressor):
         std : array of the same shape, if asked for
         """
         X = prediction_data(self, X)
-        backend = get_backend(self._device)
-        test = KernelTiles(self.kernel_, X, self._inputs, backend)
-        if return_std and not self._factors:
+        backend, cache = get_backend(self._device), self._cache
+        if "train" not in cache:
+            cache["train"] = KernelTiles(self.kernel_, self._inputs, backend=backend)
+        if return_std and "factor" not in cache:
             alpha, weights, fit_intercept = self._problem
-            train = KernelTiles(self.kernel_, test.Y, backend=backend)
-            weights = backend.asarray(weights)
-            self._factors.append(factorise(train, alpha, weights, fit_intercept, self.max_memory))
+            problem = alpha, backend.asarray(weights), fit_intercept
+            cache["factor"] = factorise(cache["train"], *problem, self.max_memory)
+        test = cache["train"].at(X)
         mean = to_numpy(test @ backend.asarray(as_columns(self.dual_coef_))) + self.intercept_
         shape = (len(X), *self.dual_coef_.shape[1:])
         if not return_std:
             return mean.reshape(shape)
-        std = posterior_std(test, self._factors[0].explained)
+        std = posterior_std(test, cache["factor"].explained)
         return mean.reshape(shape), std.repeat(mean.shape[1]).reshape(shape)
 
 
@@ -194,7 +195,7 @@ class KernelRidge(_KernelModel):
         )
         self.solver_, self.residuals_ = solution.method, solution.residuals
         if solution.factor is not None:
-            self._factors.append(solution.factor)
+            self._cache["factor"] = solution.factor
         return self
 
 
