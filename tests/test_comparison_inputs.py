@@ -95,7 +95,7 @@ def test_columns_whose_sizes_are_meaningful_keep_them(rng):
         pd.Series([((0, 1), (1, 0), (1, 1))[code] for code in CODES]),
         pd.Series(CODES + 0.5, dtype="category"),
         pd.DataFrame({"origin": np.array(["a", "b", "c"])[CODES]}),
-        np.datetime64("2020-01-01") + CODES,
+        np.datetime64("2020-01-01") + CODES.astype("timedelta64[D]"),
     ],
 )
 def test_labels_of_any_type(labels, labelled):

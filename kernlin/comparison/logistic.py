@@ -36,9 +36,9 @@ def fit_logistic(features: np.ndarray, indicators: np.ndarray, folds: list[Split
 
     def fit(model: LogisticRegression, alpha: float, rows: np.ndarray) -> LogisticRegression:
         rows = np.r_[rows, n : n + k]
-        model.set_params(C=1 / alpha)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            return model.fit(X[rows], codes[rows], weights[rows])
+            # The weights set the penalty, whose own name differs between scikit-learn's versions.
+            return model.fit(X[rows], codes[rows], weights[rows] / alpha)
 
     final, *models = (
         LogisticRegression(max_iter=MOST_ITERATIONS, warm_start=True) for _ in range(1 + len(folds))

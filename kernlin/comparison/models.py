@@ -65,11 +65,12 @@ class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
     """A classifier of labels of any type, which scikit-learn's own do not take.
 
     If ``estimator`` is a regressor, it is fitted to one indicator for each class, and the class
-    that scores highest is predicted.
+    that scores highest is predicted. Every row has the sample weight ``weight``.
     """
 
-    def __init__(self, estimator: Any) -> None:
+    def __init__(self, estimator: Any, weight: float = 1.0) -> None:
         self.estimator = estimator
+        self.weight = weight
 
     @atomic
     def fit(self, X: Any, y: Any) -> Self:
@@ -77,7 +78,7 @@ class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
         self.classes_, codes = encode(y, "y", len(X))
         indicators = codes[:, None] == np.arange(len(self.classes_))
         targets = codes if is_classifier(self.estimator) else indicators
-        self.estimator_ = clone(self.estimator).fit(X, targets)
+        self.estimator_ = clone(self.estimator).fit(X, targets, np.full(len(X), self.weight))
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -106,7 +107,7 @@ class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
 
 @dataclass(frozen=True)
 class Choice:
-    """The settings that tuning chose for one model on one training set.
+    r"""The settings that tuning chose for one model on one training set.
 
     Attributes
     ----------
@@ -118,7 +119,7 @@ class Choice:
     error : float
         :math:`1 - R^2` on rows held out within the training set.
     logistic_c : float or None
-        For logistic regression, scikit-learn's ``C``.
+        For logistic regression, the weight of the loss beside the penalty :math:`\|w\|^2/2`.
 
     Examples
     --------
@@ -137,7 +138,7 @@ class Choice:
     def model(self, classes: bool = False) -> Pipeline:
         """An unfitted pipeline with these settings; a classifier if ``classes``."""
         if self.logistic_c is not None:
-            last = Classifier(LogisticRegression(C=self.logistic_c, max_iter=MOST_ITERATIONS))
+            last = Classifier(LogisticRegression(max_iter=MOST_ITERATIONS), self.logistic_c)
         else:
             # The linear kernel's equivalent is plain ridge regression, which has ``coef_``.
             estimator = EquivalentLinear if type(self.kernel) is Linear else KernelRidge
