@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import gaussian_process, kernel_ridge
-from sklearn.linear_model import LinearRegression, RidgeCV
+from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.model_selection import cross_val_predict
 
 import kernlin as kl
@@ -182,6 +182,16 @@ def test_a_linear_kernel_on_tall_data_needs_no_matrix(alpha, fit_intercept, any_
 
     for actual, expected in zip(results(thin), results(dense), strict=True):
         assert_close(actual, expected)
+
+
+def test_a_linear_kernel_on_tall_data_in_raw_units(rng):
+    X, y, _ = problem(rng, 200, 4)
+    raw = X * [1, 30, 1e3, 0.1] + [1e8, 0, 2020, 0]
+    ours = kl.KernelRidge(kl.Linear(), 1e-4).fit(raw, y)
+    assert_close(ours.predict(raw), Ridge(4e-4).fit(raw, y).predict(raw), 1e-6)
+    constant = np.full((200, 4), 0.1)
+    for model in kl.KernelRidge(kl.Linear(), 0), kl.KernelRidgeCV(kl.Linear()):
+        assert_close(model.fit(constant, y).predict(X), np.full(200, y.mean()))
 
 
 def test_leave_one_out_of_a_singular_matrix_without_a_penalty(rng):

@@ -158,8 +158,6 @@ class KernelTiles:
     def __matmul__(self, vectors: Array) -> Array:
         """K(X, Y) @ vectors, in memory that grows only with the result."""
         backend, (m, n) = self.backend, self.shape
-        if self.slope and vectors.shape[1] < m:
-            return self.X @ (self.Y.T @ vectors * (self.slope / self.p))
         product = backend.full(0.0, m, vectors.shape[1])
         wide = blocks(n, backend.tile_width // 2)
 

@@ -1,6 +1,6 @@
 """Kernel ridge regression, which is also the posterior of a Gaussian process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from kernlin.models.base import Regressor, as_columns
 from kernlin.models.copies import originals
 from kernlin.solvers.auto import solve_ridge
 from kernlin.solvers.direct import factorise
-from kernlin.solvers.spectral import decompose
+from kernlin.solvers.spectral import Eigenbasis, ThinEigenbasis, decompose
 
 
 def posterior_std(test: KernelTiles, explained: Callable[[Array], Array]) -> np.ndarray:
@@ -51,9 +51,19 @@ class _KernelModel(Regressor):
             check_number(self.max_memory, "max_memory (in bytes)", strict=True)
 
     def _store(
-        self, train: KernelTiles, y: np.ndarray, weights: np.ndarray, alpha: float, *solution: Array
+        self,
+        train: KernelTiles,
+        y: np.ndarray,
+        weights: np.ndarray,
+        alpha: float,
+        solution: Sequence[Array],
+        basis: Eigenbasis | None,
     ) -> None:
         coefficients, intercepts = map(to_numpy, solution)
+        self._slopes = None
+        if isinstance(basis, ThinEigenbasis):
+            Y = train.backend.asarray(as_columns(y))
+            self._slopes, intercepts = map(to_numpy, basis.solve_primal(Y, alpha))
         self.kernel_ = clone(self.kernel)
         # The inputs stay on their device. On the CPU they may be the caller's own, so copy them.
         backend = train.backend
@@ -103,7 +113,10 @@ class _KernelModel(Regressor):
             problem = alpha, backend.asarray(weights), fit_intercept
             cache["factor"] = factorise(cache["train"], *problem, self.max_memory)
         test = cache["train"].at(X)
-        mean = to_numpy(test @ backend.asarray(as_columns(self.dual_coef_))) + self.intercept_
+        if self._slopes is None:
+            mean = to_numpy(test @ backend.asarray(as_columns(self.dual_coef_))) + self.intercept_
+        else:
+            mean = X @ self._slopes + self.intercept_
         shape = (len(X), *self.dual_coef_.shape[1:])
         if not return_std:
             return mean.reshape(shape)
@@ -127,7 +140,8 @@ class KernelRidge(_KernelModel):
         Fit an unpenalised intercept :math:`w_0`. The paper's estimator has none.
     solver : {"auto", "cholesky", "cg"}
         All give the same answer. ``"auto"`` takes the route that it expects to be fastest, and
-        conjugate gradients that do not converge give way to a factorisation.
+        conjugate gradients that do not converge give way to a factorisation. The
+        :class:`Linear` kernel on more than 6p rows needs neither, and is solved in p dimensions.
     device : str or torch.device, optional
         Compute with torch on this device, such as ``"cuda"``. By default, with NumPy.
     max_memory : float, optional
@@ -190,9 +204,8 @@ class KernelRidge(_KernelModel):
             self.solver,
             self.max_memory,
         )
-        self._store(
-            train, y, weights, float(self.alpha), solution.coefficients, solution.intercepts
-        )
+        basis = getattr(solution.factor, "basis", None)
+        self._store(train, y, weights, float(self.alpha), solution[:2], basis)
         self.solver_, self.residuals_ = solution.method, solution.residuals
         if solution.factor is not None:
             self._cache["factor"] = solution.factor
@@ -214,7 +227,8 @@ class KernelRidgeCV(_KernelModel):
         The candidates. By default, 31 values from 1e-7 to 1e3 times the mean eigenvalue of the
         weighted kernel matrix, so that the scales of the kernel and the weights do not matter.
     fit_intercept, device, max_memory
-        As for :class:`KernelRidge`. The decomposition takes 40 n² bytes.
+        As for :class:`KernelRidge`. The decomposition takes 40 n² bytes, or 32 np for the
+        :class:`Linear` kernel on more than 6p rows.
 
     Attributes
     ----------
@@ -273,5 +287,5 @@ class KernelRidgeCV(_KernelModel):
                 errors[part] = to_numpy(squares.mean(2) @ basis.share)
         self.alphas_, self.loo_errors_ = alphas, errors
         self.alpha_ = float(alphas[errors.argmin()])
-        self._store(train, y, weights, self.alpha_, *basis.solve(Y, self.alpha_))
+        self._store(train, y, weights, self.alpha_, basis.solve(Y, self.alpha_), basis)
         return self

@@ -163,14 +163,21 @@ class ThinEigenbasis(Eigenbasis):
         self, X: Array, c: float, weights: Array, fit_intercept: bool, backend: Backend
     ) -> None:
         self._weigh(weights, fit_intercept, backend)
-        if fit_intercept:
-            self.means = X @ (c * (self.share @ X))
-        F = self._weighted(X)
+        self.mean_row = fit_intercept * (self.share @ X)
+        self.means = X @ (c * self.mean_row)
+        # From the first row, a constant column is exactly zero and not the round-off of its mean.
+        F = self._weighted(X - X[0] if fit_intercept else X)
         values, axes = backend.xp.linalg.eigh(c * gram(F.__getitem__, F.shape, backend))
         self.cutoff = ROUND_OFF * float(values.sum()) or 1e-150
         kept = values > self.cutoff
         self.values = values[kept]
-        self.vectors = F @ (axes[:, kept] * (c / self.values) ** 0.5)
+        self.axes = axes[:, kept] * (c / self.values) ** 0.5
+        self.vectors = F @ self.axes
+
+    def solve_primal(self, Y: Array, alpha: float) -> tuple[Array, Array]:
+        """The columns' coefficients (p, k) and intercepts (k,), more exact than c XᵀC is."""
+        slopes = self.axes @ (self.values[:, None] * self._inverse(alpha) * self.project(Y))
+        return slopes, self.fit_intercept * (self.share @ Y) - self.mean_row @ slopes
 
     def _outside(self, Y: Array) -> Array:
         rest = self._weighted(Y) - self.vectors @ self.project(Y)
