@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from kernlin._backend import NUMPY
@@ -26,32 +25,36 @@ def as_array(values: Any, name: str, **options: Any) -> np.ndarray:
     if scipy.sparse.issparse(values):
         NUMPY.require_memory(8.0 * np.prod(values.shape, dtype=float), f"A dense copy of {name}")
         values = values.toarray()
-    array = values.to_numpy() if hasattr(values, "columns") else values
+    array = values
+    if hasattr(values, "iloc") and values.ndim == 2:
+        dtypes = list(values.dtypes)
+        for index, dtype in enumerate(dtypes):  # name the column at fault
+            if dtype.kind not in "biuf":
+                column = values.iloc[:, index].to_numpy()
+                as_array(column, f"Column {values.columns[index]!r} of {name}", ensure_2d=False)
+        if all(dtype.kind in "biuf" for dtype in dtypes):
+            array = values.to_numpy(np.float64, na_value=np.nan)
     # check_array costs more than a small fit does, so plain numbers go round it.
-    if (
-        type(array) is np.ndarray
-        and array.dtype.kind in "biuf"
-        and (array.ndim == 2 or (array.ndim == 1 and not options.get("ensure_2d", True)))
-        and array.size
-    ):
+    plain = type(array) is np.ndarray and array.dtype.kind in "biuf" and array.size
+    if plain and (array.ndim == 2 or (array.ndim == 1 and not options.get("ensure_2d", True))):
         array = np.ascontiguousarray(array, dtype=np.float64)
-        with np.errstate(all="ignore"):
-            if np.isfinite(array.sum()):
-                return array
-    if hasattr(values, "columns") and len(values):  # name the column at fault
-        for index, label in enumerate(values.columns):
-            column = _safe_indexing(values, index, axis=1)
-            as_array(np.asarray(column), f"Column {label!r} of {name}", ensure_2d=False)
-    return _checked(values, name, **options)
+    else:
+        array = _converted(array, name, **options)
+    with np.errstate(all="ignore"):
+        if np.isfinite(array.sum()) or np.isfinite(array).all():
+            return array
+    if hasattr(values, "dtypes") and array.ndim == 2:  # a pandas or polars frame
+        name = f"Column {values.columns[int(np.isfinite(array).all(0).argmin())]!r} of {name}"
+    raise ValueError(f"{name} {MISSING}")
 
 
-def _checked(values: Any, name: str, **options: Any) -> np.ndarray:
+def _converted(values: Any, name: str, **options: Any) -> np.ndarray:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Drop or impute them first.")
     if getattr(getattr(values, "dtype", None), "kind", "f") in "Mm":
         raise ValueError(f"{name} holds dates or durations. Convert them to numbers.")
     try:
-        array = check_array(
+        return check_array(
             values, dtype=np.float64, order="C", ensure_all_finite=False, input_name=name, **options
         )
     except (TypeError, ValueError) as error:
@@ -62,9 +65,6 @@ def _checked(values: Any, name: str, **options: Any) -> np.ndarray:
         if "float() argument" in str(error):
             raise TypeError(f"{name} holds objects ({error}). Convert them to numbers.") from None
         raise ValueError(f"{name}: {error}") from None
-    if not np.isfinite(array).all():
-        raise ValueError(f"{name} {MISSING}")
-    return array
 
 
 def as_matrix(X: Any, name: str = "X", columns: int | None = None) -> np.ndarray:

@@ -193,6 +193,20 @@ def test_rows_that_agree_by_chance_are_kept(levels, p, flipped, rng):
     assert sum(len(fold.test) for fold in quick(X, y).folds) == 300
 
 
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_a_common_row_is_not_a_copy(noise, rng):
+    X = rng.lognormal(size=(200, 8)) * (rng.random(200) < 0.4)[:, None]
+    y = rng.random(200) < noise + 0.6 * X.any(axis=1)
+    assert sum(len(fold.test) for fold in quick(X, y).folds) == 200
+
+
+def test_the_link_learns_nothing_from_a_kernel_that_learnt_nothing():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        result = quick(rng.standard_normal((120, 3)), rng.random(120) < 0.5)
+        assert result.scores["kernel + logistic"].r2 > result.scores["best kernel"].r2 - 0.05
+
+
 def test_the_search_is_as_good_as_a_fine_grid():
     X, y = problem(300, p=8)
     fold = quick(X, y, cv=[(np.arange(280), np.arange(280, 300))]).folds[0]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import gaussian_process, kernel_ridge
-from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
+from sklearn.linear_model import LinearRegression, RidgeCV
 from sklearn.model_selection import cross_val_predict
 
 import kernlin as kl
@@ -186,9 +186,11 @@ def test_a_linear_kernel_on_tall_data_needs_no_matrix(alpha, fit_intercept, any_
 
 def test_a_linear_kernel_on_tall_data_in_raw_units(rng):
     X, y, _ = problem(rng, 200, 4)
-    raw = X * [1, 30, 1e3, 0.1] + [1e8, 0, 2020, 0]
-    ours = kl.KernelRidge(kl.Linear(), 1e-4).fit(raw, y)
-    assert_close(ours.predict(raw), Ridge(4e-4).fit(raw, y).predict(raw), 1e-6)
+    raw = X * [1, 30, 3e7, 0.1] + [1e8, 0, 1.7e9, 0]  # the third is a timestamp
+    mean, std = kl.KernelRidge(kl.Linear(), 1e-9).fit(raw, y).predict(raw, return_std=True)
+    hat = np.linalg.qr(np.column_stack([X, np.ones(200)]))[0]
+    assert_close(mean, hat @ (hat.T @ y), 1e-6)
+    assert_close(std**2, 1e-9 * (hat**2).sum(axis=1), 1e-4)
     constant = np.full((200, 4), 0.1)
     for model in kl.KernelRidge(kl.Linear(), 0), kl.KernelRidgeCV(kl.Linear()):
         assert_close(model.fit(constant, y).predict(X), np.full(200, y.mean()))

@@ -55,8 +55,11 @@ def compare(
     folds; more rows may change it.
 
     With class labels the kernel must also beat logistic regression, once its own scores have
-    been through one, and the smaller of the two gains decides. Exact copies of a row are left
-    out, since a kernel would recall them, unless the data are so coarse that rows agree by chance.
+    been through one, and the smaller of the two gains decides.
+
+    A kernel would win by recalling rows that were entered twice. So if equal inputs nearly always
+    have equal targets, a row that appears up to ten times is used once, and the result says so.
+    With ``groups`` every row is used.
 
     Parameters
     ----------
@@ -104,8 +107,8 @@ def compare(
     matrix = as_matrix(X)
     X = X if hasattr(X, "columns") else matrix
     targets, seed = Targets.read(y, len(matrix), target), as_seed(random_state)
-    kept, rng = np.unique(originals(matrix, targets.columns)), np.random.default_rng(seed)
-    n, p = len(kept), matrix.shape[1]
+    kept = np.unique(originals(matrix, targets.columns) if groups is None else range(len(matrix)))
+    n, p, rng = len(kept), matrix.shape[1], np.random.default_rng(seed)
     if n < FEWEST_ROWS:
         raise ValueError(f"X needs at least {FEWEST_ROWS} rows for a comparison, and has {n}.")
     # A whole number gives the folds that it gives in scikit-learn.

@@ -130,6 +130,8 @@ def run_fold(
     def try_link(choice: Choice, fit: Fit) -> Trial:
         """The link learns from held-out scores, since fitted ones are too good to be true."""
         scores, indicators = Y[fit.scored] - fit.residuals, targets.columns[train[fit.scored]]
+        # Leaving a row out moves the mean away from it. Where that is all they show, drop them.
+        scores *= np.vdot(scores, Y[fit.scored]) > 0
         link = fit_logistic(scores, indicators, few_folds([], len(scores)))
         predicted = link.model.predict_proba(predict(choice, fit)) - mean
         return score(choice, predicted, np.nan * predicted)

@@ -54,7 +54,7 @@ class Splits:
         check_number(folds, "cv", 2, integer=True)
         kept, y = self.kept, self.y[self.kept]
         groups = None if self.groups is None else self.groups[kept]
-        units, count = ("rows", len(kept)) if groups is None else ("groups", len(set(groups)))
+        units, count = ("rows", len(kept)) if groups is None else ("groups", groups.max() + 1)
         if count < folds:
             raise ValueError(f"cv={folds} needs as many {units}, and there are {count}. Lower cv.")
         if groups is None:

@@ -67,7 +67,8 @@ class WideNetwork(Regressor):
     epochs : int or "auto"
         The number of passes over the data. ``"auto"`` takes as many as bring the infinite
         network within 1% of its final fit, as judged on up to 1000 rows. It raises ``ValueError``
-        if that is over 10,000, as it can be when columns are in very different units.
+        if that is over 10,000, as it can be when columns are in very different units. Small batches
+        add noise that further epochs do not remove.
     batch_size : int, optional
         By default, all rows. Otherwise each epoch shuffles the rows and splits them evenly into
         batches of at most this size. With an intercept a batch has at least two rows.

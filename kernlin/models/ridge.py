@@ -120,7 +120,11 @@ class _KernelModel(Regressor):
         shape = (len(X), *self.dual_coef_.shape[1:])
         if not return_std:
             return mean.reshape(shape)
-        std = posterior_std(test, cache["factor"].explained)
+        if self._slopes is None:
+            std = posterior_std(test, cache["factor"].explained)
+        else:
+            basis, alpha = cache["factor"]
+            std = to_numpy(basis.variance(test.X, alpha)) ** 0.5
         return mean.reshape(shape), std.repeat(mean.shape[1]).reshape(shape)
 
 
@@ -217,8 +221,10 @@ class KernelRidgeCV(_KernelModel):
 
     If the dual coefficients are :math:`\mathbf{a} = Gy`, the error at row i of the fit to the
     other rows is :math:`\mathbf{a}_i/G_{ii}`. One eigendecomposition gives it for every alpha.
-    Exact copies of a row become one row of their total weight, so that they are left out
-    together, unless the data are so coarse that rows agree by chance.
+
+    Rows that were entered twice would favour interpolation. So if equal inputs nearly always have
+    equal targets, up to ten copies of a row become one row of ``X_fit_``, with their total weight.
+    That changes no fit, but they are left out together.
 
     Parameters
     ----------

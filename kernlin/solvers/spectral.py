@@ -157,27 +157,43 @@ class Eigenbasis:
 
 
 class ThinEigenbasis(Eigenbasis):
-    """The same for K = c XXᵀ and a tall X (n, p), from XᵀX. K's null space is left implicit."""
+    """The same for K = c XXᵀ and a tall X (n, p), from XᵀX.
+
+    K's null space is left implicit, and the other eigenvalues descend.
+    """
 
     def __init__(
         self, X: Array, c: float, weights: Array, fit_intercept: bool, backend: Backend
     ) -> None:
         self._weigh(weights, fit_intercept, backend)
-        self.mean_row = fit_intercept * (self.share @ X)
+        xp, self.c, self.mean_row = backend.xp, c, fit_intercept * (self.share @ X)
         self.means = X @ (c * self.mean_row)
         # From the first row, a constant column is exactly zero and not the round-off of its mean.
         F = self._weighted(X - X[0] if fit_intercept else X)
-        values, axes = backend.xp.linalg.eigh(c * gram(F.__getitem__, F.shape, backend))
-        self.cutoff = ROUND_OFF * float(values.sum()) or 1e-150
-        kept = values > self.cutoff
-        self.values = values[kept]
-        self.axes = axes[:, kept] * (c / self.values) ** 0.5
-        self.vectors = F @ self.axes
+        # Squaring F loses small columns beside large ones, so give them one size meanwhile.
+        products = gram(F.__getitem__, F.shape, backend)
+        sizes = xp.sqrt(products.diagonal() + (products.diagonal() == 0))[:, None]
+        values, axes = xp.linalg.eigh(products / sizes / sizes.T)
+        kept = values > ROUND_OFF * values.sum()
+        roots, axes = xp.sqrt(values[kept]), axes[:, kept]
+        self.axes, singular, rotation = xp.linalg.svd(sizes * axes * roots, full_matrices=False)
+        self.values = c * singular**2
+        self.vectors = F @ (axes / sizes / roots @ rotation.T)
+        self.cutoff = ROUND_OFF * float(self.values[-1:].sum()) or 1e-150
 
     def solve_primal(self, Y: Array, alpha: float) -> tuple[Array, Array]:
         """The columns' coefficients (p, k) and intercepts (k,), more exact than c XᵀC is."""
-        slopes = self.axes @ (self.values[:, None] * self._inverse(alpha) * self.project(Y))
+        gains = self.backend.xp.sqrt(self.c * self.values)[:, None] * self._inverse(alpha)
+        slopes = self.axes @ (gains * self.project(Y))
         return slopes, self.fit_intercept * (self.share @ Y) - self.mean_row @ slopes
+
+    def variance(self, X: Array, alpha: float) -> Array:
+        """The posterior variance (m,) at the rows of X (m, p)."""
+        centred = X - self.mean_row
+        inside = centred @ self.axes
+        unseen = ((centred - inside @ self.axes.T) ** 2).sum(1)
+        uncertain = alpha * (inside**2 @ self._inverse(alpha))[:, 0]
+        return self.c * (unseen + uncertain) + self.fit_intercept * alpha / self.weights.sum()
 
     def _outside(self, Y: Array) -> Array:
         rest = self._weighted(Y) - self.vectors @ self.project(Y)
