@@ -6,7 +6,7 @@ subject often coincide, so each model also has its own dashes and hollow marker.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["STYLE", "curve", "style"]
+__all__ = ["STYLE", "curve", "log_axes", "style"]
 
 _BLUE, _VERMILION, _GREEN, _PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 _ORANGE, _SKY, _GREY = "#E69F00", "#56B4E9", "#666666"
@@ -38,6 +38,7 @@ _SERIES = [
     ("#AA4499", "--", "P", 6),
 ]
 _MOST_MARKERS = 20
+_MOST_TICKS = 6
 
 #: The book's Matplotlib settings, for ``plt.style.use`` or ``plt.style.context``.
 STYLE: dict[str, Any] = {
@@ -49,7 +50,6 @@ STYLE: dict[str, Any] = {
     "axes.titlesize": 11,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.formatter.min_exponent": 5,
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.prop_cycle": f"cycler(color={[colour for colour, *_ in _SERIES]})",
@@ -162,3 +162,72 @@ def curve(
     if band is not None:
         ax.fill_between(x, *band, color=look["color"], alpha=0.15, linewidth=0)
     return ax
+
+
+def log_axes(ax: Axes, which: Literal["x", "y", "xy"] = "xy") -> Axes:
+    """Make axes logarithmic, with a few round ticks that are all written in one way.
+
+    The ticks are at 1, 2 and 5 times each power of ten if at most six of those are in view, and
+    sparser if not. They are plain numbers if all lie between 0.001 and 10,000, and powers of ten
+    if not. Call this after drawing and after setting any limits.
+
+    Parameters
+    ----------
+    ax : matplotlib.axes.Axes
+        The axes to change.
+    which : {"x", "y", "xy"}, default="xy"
+        The horizontal axis, the vertical one, or both.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The same axes.
+
+    Examples
+    --------
+    >>> import kernlin as kl
+    >>> from matplotlib.figure import Figure
+    >>> ax = kl.plotting.curve([40, 640], [0.2, 0.05], ax=Figure().subplots())
+    >>> [label.get_text() for label in kl.plotting.log_axes(ax, "x").get_xticklabels()]
+    ['50', '100', '200', '500']
+    """
+    from matplotlib.ticker import NullFormatter
+
+    if which not in ("x", "y", "xy"):
+        raise ValueError(f"which must be 'x', 'y' or 'xy', not {which!r}.")
+    for name in which:
+        ax.set(**{f"{name}scale": "log"})
+        ax.autoscale_view()
+        axis = ax.xaxis if name == "x" else ax.yaxis
+        ticks = _log_ticks(*sorted(axis.get_view_interval()))
+        labels = [f"{tick:,g}" if _are_plain(ticks) else _power_of_ten(tick) for tick in ticks]
+        axis.set_ticks(ticks, labels)
+        axis.set_minor_formatter(NullFormatter())
+    return ax
+
+
+def _log_ticks(low: float, high: float) -> np.ndarray:
+    from matplotlib.ticker import MaxNLocator
+
+    def in_view(ticks: np.ndarray) -> np.ndarray:
+        return ticks[(ticks >= 0.999 * low) & (ticks <= 1.001 * high)]
+
+    if high < 5 * low:  # too narrow to be sure of two round ticks
+        return in_view(np.array(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)))
+    decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
+    for multiples in [(1, 2, 5), (1, 3)]:
+        ticks = in_view(np.outer(decades, multiples).ravel())
+        if len(ticks) <= _MOST_TICKS and (_are_plain(ticks) or high < 100 * low):
+            return ticks
+    ticks = in_view(decades)
+    return ticks[:: int(np.ceil(len(ticks) / _MOST_TICKS))]
+
+
+def _are_plain(ticks: np.ndarray) -> bool:
+    return bool(ticks.min() > 0.999e-3 and ticks.max() < 1.001e4)
+
+
+def _power_of_ten(value: float) -> str:
+    mantissa, exponent = f"{value:e}".split("e")
+    factor = "" if float(mantissa) == 1 else rf"{float(mantissa):g}\times"
+    return rf"$\mathdefault{{{factor}10^{{{int(exponent)}}}}}$"

@@ -49,6 +49,38 @@ def test_models_that_coincide_differ_in_every_feature(feature):
     assert len({kl.plotting.style(model)[feature] for model in models}) == len(models)
 
 
+def powers(*exponents):
+    return [rf"$\mathdefault{{10^{{{exponent}}}}}$" for exponent in exponents]
+
+
+@pytest.mark.parametrize(
+    ("limits", "labels"),
+    [
+        ((30, 750), ["50", "100", "200", "500"]),
+        ((750, 30), ["50", "100", "200", "500"]),
+        ((30, 6000), ["30", "100", "300", "1,000", "3,000"]),
+        ((1e-3, 2), ["0.001", "0.01", "0.1", "1"]),
+        ((1e-5, 100), powers(-5, -3, -1, 1)),
+        ((1e-4, 0.03), powers(-4, -3, -2)),
+        ((6e4, 4e5), [*powers(5), r"$\mathdefault{2\times10^{5}}$"]),
+        ((6, 9), ["6", "7", "8", "9"]),
+    ],
+)
+def test_log_axes_have_few_labels_in_one_notation(ax, limits, labels):
+    ax.set(xlim=limits, ylim=limits)
+    assert kl.plotting.log_axes(ax) is ax
+    for axis in (ax.xaxis, ax.yaxis):
+        assert axis.get_scale() == "log"
+        assert tuple(axis.get_view_interval()) == pytest.approx(limits)
+        assert [label.get_text() for label in axis.get_ticklabels()] == labels
+        assert not any(label.get_text() for label in axis.get_ticklabels(minor=True))
+
+
+def test_log_axes_leaves_the_other_axis_alone(ax):
+    ax.plot([1, 100], [-1, 1])
+    assert kl.plotting.log_axes(ax, "x").get_yscale() == "linear"
+
+
 def test_settings_are_untouched_until_the_style_is_asked_for(ax):
     before = dict.copy(plt.rcParams)
     kl.plotting.curve([1, 2], [3, 4], ax=ax)
@@ -61,5 +93,7 @@ def test_settings_are_untouched_until_the_style_is_asked_for(ax):
 def test_bad_input_names_the_argument(ax):
     with pytest.raises(ValueError, match="model must be"):
         kl.plotting.style("kernels")
+    with pytest.raises(ValueError, match="which must be"):
+        kl.plotting.log_axes(ax, "both")
     with pytest.raises(ValueError, match="runs must have one row per run"):
         kl.plotting.curve([1, 2, 3], np.ones((3, 2)), ax=ax)
