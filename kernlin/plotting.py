@@ -167,9 +167,9 @@ def curve(
 def log_axes(ax: Axes, which: Literal["x", "y", "xy"] = "xy") -> Axes:
     """Make axes logarithmic, with a few round ticks that are all written in one way.
 
-    The ticks are at 1, 2 and 5 times each power of ten if at most six of those are in view, and
-    sparser if not. They are plain numbers if all lie between 0.001 and 10,000, and powers of ten
-    if not. Call this after drawing and after setting any limits.
+    The ticks are at 1, 2 and 5 times each power of ten on a short axis, and sparser on a long
+    one, so that their labels fit half a page. They are plain numbers if all lie between 0.001 and
+    10,000, and powers of ten if not. Call this after drawing and after setting any limits.
 
     Parameters
     ----------
@@ -215,11 +215,8 @@ def _log_ticks(low: float, high: float) -> np.ndarray:
     if high < 5 * low:  # too narrow to be sure of two round ticks
         return in_view(np.array(MaxNLocator(4, steps=[1, 2, 5, 10]).tick_values(low, high)))
     decades = 10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high) + 1)
-    for multiples in [(1, 2, 5), (1, 3)]:
-        ticks = in_view(np.outer(decades, multiples).ravel())
-        if len(ticks) <= _MOST_TICKS and (_are_plain(ticks) or high < 100 * low):
-            return ticks
-    ticks = in_view(decades)
+    multiples = [1, 2, 5] if high < 25 * low else [1, 3] if high < 200 * low else [1]
+    ticks = in_view(np.outer(decades, multiples).ravel())
     return ticks[:: int(np.ceil(len(ticks) / _MOST_TICKS))]
 
 
