@@ -43,6 +43,7 @@ sphinx:
     toc_object_entries_show_parents: hide
     bibtex_reference_style: author_year
     bibtex_default_style: plain
+    numfig_format: {figure: "Fig.\u00a0%s"}  # the space does not break
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
     nb_merge_streams: true
