@@ -4,6 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEERS_INSTALLED := .venv/.peers-installed
 LAB_SETTINGS := .venv/share/jupyter/lab/settings/overrides.json
+NOTEBOOKS := _build/notebooks
 
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
@@ -15,8 +16,8 @@ book: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest --nbval --nbval-current-env $(ARGS)
 
-lab: $(INSTALLED) $(LAB_SETTINGS)
-	$(BIN)/jupyter lab book/index.md $(ARGS)
+lab: $(INSTALLED) $(LAB_SETTINGS) $(NOTEBOOKS)
+	$(BIN)/jupyter lab $(NOTEBOOKS)/index.ipynb --ServerApp.root_dir=. $(ARGS)
 
 snapshots: $(INSTALLED)
 	$(BIN)/python -m tests.notebooks.record $(ARGS)
@@ -42,7 +43,13 @@ $(PEERS_INSTALLED): $(INSTALLED) requirements-bench.txt
 	$(BIN)/python -m pip install --requirement requirements-bench.txt
 	touch $@
 
-# JupyterLab then opens a chapter as a notebook, not as text.
+# The reader's own copies of the book's downloads. Made once, so that a new build keeps their edits.
+$(NOTEBOOKS): | $(INSTALLED)
+	test -f _build/html/_sources/book/index.ipynb || $(MAKE) book
+	cp -R _build/html/_sources/book $@
+	find $@ -name '*.md' -delete
+
+# JupyterLab then opens a chapter's source as a notebook, not as text.
 $(LAB_SETTINGS): | $(INSTALLED)
 	mkdir -p $(@D)
 	echo '{"@jupyterlab/docmanager-extension:plugin":' \
