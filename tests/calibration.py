@@ -6,7 +6,8 @@ writes calibration.csv beside this file and prints a summary. It takes about 30 
 core. Finished problems are kept in ``--cache``, so a run that is killed resumes; delete that
 folder after changing ``compare``.
 
-A problem's true gain is measured on fresh rows, with the models that its own folds chose.
+A problem's true gain is measured on fresh rows, with the models that its own folds chose; for
+class labels, with models tuned again on the same training rows.
 """
 
 import argparse
@@ -59,6 +60,8 @@ LINEAR = [
     Family(1000, 2, 0.1),
     Family(1000, 50, 0.5, inputs="lognormal"),
     Family(1000, 1000, 0.6, inputs="decaying"),
+    Family(300, 10, 0.9, target="classes"),
+    Family(500, 5, 0.8, target="ratings"),
 ]
 NONLINEAR = [
     Family(1000, 2, 0.0, "bump"),
@@ -137,6 +140,8 @@ def draw(family, nonlinear, seed):
     )
     if family.inputs == "units":
         X = (X + 10) * 10 ** rng.uniform(-3, 3, family.p)
+    if family.target == "ratings":
+        return X, 1 + np.digitize(y[:, 0], [-1.2, -0.4, 0.4, 1.2])
     return X, np.where(y[:, 0] > 0, "yes", "no") if family.target == "classes" else y
 
 
@@ -159,7 +164,9 @@ def nonlinear_share(name, measure):
 
 
 def true_gain(result, X, y):
-    y = y == "yes" if y.dtype.kind == "U" else y
+    if "logistic" in result.scores:  # a fold does not keep its link, so tune it again
+        fresh = np.arange(len(X))[-FRESH_ROWS:]
+        return kl.compare(X, y, cv=[(fold.train, fresh) for fold in result.folds]).gain
 
     def score(fold, name):
         model = fold.choices[name].model().fit(X[fold.train], y[fold.train])
@@ -196,20 +203,19 @@ def rates(rows):
 
 
 def summary(groups):
-    """A Markdown table with a line for each named list of rows."""
-    lines = ["| Truth | Problems | True gain | Kernel | Inconclusive | Linear | Covered |"]
-    lines.append("|---|" + "--:|" * 6)
+    """A Markdown table with a column for each named list of rows."""
+    columns = [["", "Problems", "True gain", "Kernel", "Inconclusive", "Linear", "Covered"]]
     for name, rows in groups.items():
         truth = f"{np.mean([row['truth'] for row in rows]):z.3f}"
-        cells = [name, str(len(rows)), truth, *(f"{rate:.1%}" for rate in rates(rows).values())]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        columns.append([name, str(len(rows)), truth, *(f"{r:.1%}" for r in rates(rows).values())])
+    header, *body = (f"| {' | '.join(cells)} |" for cells in zip(*columns, strict=True))
+    return "\n".join([header, "|---|" + "--:|" * len(groups), *body])
 
 
 def by_truth(rows):
     return {
-        "Linear": [row for row in rows if not row["nonlinear"]],
-        "Nonlinear": [row for row in rows if row["nonlinear"]],
+        "Linear truth": [row for row in rows if not row["nonlinear"]],
+        "Nonlinear truth": [row for row in rows if row["nonlinear"]],
     }
 
 
@@ -236,8 +242,10 @@ def main():
         writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-    by_family = {name: [row for row in rows if row["family"] == name] for name in FAMILIES}
-    print(summary(by_family | by_truth(rows)))
+    for name in FAMILIES:
+        shares = rates([row for row in rows if row["family"] == name])
+        print(f"{name}:", ", ".join(f"{key} {share:.0%}" for key, share in shares.items()))
+    print(summary(by_truth(rows)))
 
 
 if __name__ == "__main__":

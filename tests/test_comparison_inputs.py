@@ -267,6 +267,13 @@ def test_names_stay_text_in_html(as_classes):
     assert {*names, "<i>mine</i>"} <= set(texts)
 
 
+def test_the_plot_marks_the_logistic_models(labelled):
+    stars = labelled.plot(Figure().subplots()).lines[3:]
+    assert {line.get_label(): line.get_ydata()[0] for line in stars} == {
+        name: labelled.scores[name].r2 for name in ("logistic", "kernel + logistic")
+    }
+
+
 def test_the_plot_draws_each_curve_in_its_band(clean):
     ax = Figure().subplots()
     assert clean.plot(ax) is ax

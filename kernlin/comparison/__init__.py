@@ -214,6 +214,8 @@ def _describe(n: int, p: int, targets: Targets, splits: Splits) -> str:
     sentences = [f"{count(n, 'row')}{grouped}, {count(p, 'column')}, {kind}, {folds}."]
     if n < splits.n:
         sentences.append(f"Left out as exact copies: {count(splits.n - n, 'further row')}.")
+    if targets.codes is not None and k > 1:
+        sentences.append("The last row's gain is over logistic regression, the others' over ridge.")
     if targets.guessed:
         sentences.append("If y holds amounts or ratings, not classes, pass target='numeric'.")
     return " ".join(sentences)

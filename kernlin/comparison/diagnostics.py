@@ -51,7 +51,7 @@ class Diagnostics:
         The standard deviation of :math:`\|x\|^2` over its mean; :math:`\sqrt{2/r}` for Gaussians.
     matrix_gap : float
         :math:`\|K - M\|_2` for the best kernel, with the corrected M.
-    effective_ridge : float
+    total_ridge : float
         :math:`c_0 + \lambda`, beside which that gap must be small for the theorem to apply.
     explained : float
         The :math:`R^2` of the best kernel's held-out predictions by its linear equivalent's.
@@ -69,7 +69,7 @@ class Diagnostics:
     quadratic_ratio: float
     norm_spread: float
     matrix_gap: float
-    effective_ridge: float
+    total_ridge: float
     explained: float
 
 

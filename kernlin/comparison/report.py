@@ -3,7 +3,7 @@
 import textwrap
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -128,15 +128,12 @@ class Comparison:
         )
 
     def _table(self) -> list[list[str]]:
-        rows = [["", "R²", "gain", f"{LEVEL:.0%} interval", "equivalent R²", "accuracy"]]
+        rows = [["", "R²", f"gain, {LEVEL:.0%} interval", "equivalent R²", "accuracy"]]
         for name, score in self.scores.items():
-            against = [
-                _number(score.gain, "+"),
-                _span(score.interval),
-                _number(score.equivalent_r2),
-            ]
+            gain = f"{_number(score.gain, '+')} ± {_number(np.ptp(score.interval) / 2)}"
+            against = [gain, _number(score.equivalent_r2)]
             if name in (RIDGE, LOGISTIC):
-                against = [""] * 3
+                against = [""] * 2
             rows.append([name, _number(score.r2), *against, _number(score.accuracy or 0.0)])
         return [row[:-1] for row in rows] if self.scores[RIDGE].accuracy is None else rows
 
@@ -146,7 +143,7 @@ class Comparison:
             f"Effective rank r = {d.effective_rank:.1f}, n/r² = {d.quadratic_ratio:.3g}, "
             f"spread of norms {d.norm_spread:.2f}."
         )
-        gap = f"‖K − M‖₂ = {d.matrix_gap:.3g} beside a ridge of {d.effective_ridge:.3g}."
+        gap = f"‖K − M‖₂ = {d.matrix_gap:.3g} beside a ridge of {d.total_ridge:.3g}."
         share = f"Its linear equivalent explains {max(d.explained, 0):.0%} of its predictions."
         parts = [
             (data, d.effective_rank),
@@ -187,13 +184,17 @@ class Comparison:
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the learning curves in their 90% bands, on ``ax`` or the current axes; return it.
 
-        Every model is tuned afresh at each size.
+        Every model is tuned afresh at each size. With class labels, two stars mark the logistic
+        models, which are fitted at the full size alone.
         """
         looks = ["kernel", "linear", "ridge"]
         for look, (label, curve) in zip(looks, self.curves.items(), strict=True):
             band = curve.low, curve.high
             ax = draw_curve(self.sizes, curve.r2, look, band=band, ax=ax, label=label)
         assert ax is not None
+        for look, name in [("kernel", LINKED), ("ridge", LOGISTIC)] * (LOGISTIC in self.scores):
+            star: dict[str, Any] = {"marker": "*", "markersize": 11, "linestyle": "", "label": name}
+            draw_curve(self.sizes[-1:], [self.scores[name].r2], look, ax=ax, **star)
         ax.set(xlabel="training rows", ylabel="held-out $R^2$", xscale="log")
         ax.set_xticks(self.sizes, [f"{size:,}" for size in self.sizes])
         ax.set_xticks([], minor=True)
