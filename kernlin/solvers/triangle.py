@@ -79,9 +79,7 @@ class Triangle:
         self.ends = [end for end in accumulate(sizes) if 8 * end <= max_bytes]
         # One allocation, so that the system can back it with huge pages.
         self.panels = self._split(self.backend.empty(max(self.ends, default=0)))
-        stored = range(len(self.panels))[::-1]
-        places = [(rows, j) for j in stored for rows in self._rows(self.columns[j])]
-        self.backend.map(self._fill, places, "Kernel matrix")
+        self.backend.map(self._fill, range(len(self.panels))[::-1], "Kernel matrix")
 
     def _split(self, storage: Array) -> list[Array]:
         spans = zip([0, *self.ends], self.ends, self.columns, strict=False)
@@ -96,9 +94,9 @@ class Triangle:
             out.reshape(-1)[:: len(out) + 1] += self.ridge[rows]
         return out
 
-    def _fill(self, place: tuple[slice, int]) -> None:
-        rows, j = place
-        self._compute(rows, self.columns[j], self.panels[j][rows])
+    def _fill(self, j: int) -> None:
+        for rows in self._rows(self.columns[j]):
+            self._compute(rows, self.columns[j], self.panels[j][rows])
 
     def __matmul__(self, vectors: Array) -> Array:
         backend = self.backend
