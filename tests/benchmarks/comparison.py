@@ -43,6 +43,10 @@ def ours(X, y, groups, **options):
     return [result.scores[name].r2 for name in ("ridge", "best kernel")]
 
 
+def our_gain(X, labels):
+    return kl.compare(X, labels).gain
+
+
 def rbf_grid(p):
     gammas = 1 / (2 * p * LENGTH_SCALES**2)
     return {"model": [KernelRidge(kernel="rbf")], "model__gamma": gammas, "model__alpha": ALPHAS}
@@ -82,6 +86,7 @@ CASES = [
     case("n=600, p=300, RBF alone", partial(bent, 600, 300), kl.RBF()),
     case("n=600, p=300, 150 groups", partial(bent, 600, 300, 4)),
     case("digits, 1797×64", digits),
+    Case("compare, digits as 10 classes", partial(load_digits, return_X_y=True), our_gain),
     case("n=2000, p=1000", partial(bent, 2000, 1000)),
     Case("compare, n=20000, p=1000", partial(bent, 20_000, 1000), ours, tag="large"),
     Case("compare, n=2000, p=50000", partial(bent, 2000, 50_000), ours, tag="large"),
