@@ -92,8 +92,8 @@ class Linearization:
         r"""The matrix M (n, n) that approximates the kernel matrix of X (n, p).
 
         .. math::
-            M = c_0 I + c_1 \mathbf{1}\mathbf{1}^\top + c_2 XX^\top/p
-                + u\mathbf{1}^\top + \mathbf{1}u^\top + g_{13}\psi\psi^\top,
+            M &= c_0 I + c_1 \mathbf{1}\mathbf{1}^\top + c_2 XX^\top/p \\
+              &\quad + u\mathbf{1}^\top + \mathbf{1}u^\top + g_{13}\psi\psi^\top,
 
         where :math:`u = g_1\psi + g_{11}\psi^2/2`. With ``corrected=False`` the last three terms
         are left out, as in Proposition 5.1.

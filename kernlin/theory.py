@@ -178,8 +178,8 @@ def asymptotic_risk(
     :math:`s_j` of :math:`\Sigma`, the leading order in p is
 
     .. math::
-        \mathcal{E} = \frac{\sum_j (1 - L_j)^2 s_j w_j^2 + \sigma^2}{1 - \sum_j L_j^2/n},
-        \quad L_j = \frac{c_2 s_j/p}{c_2 s_j/p + \kappa},
+        \mathcal{E} &= \frac{\sum_j (1 - L_j)^2 s_j w_j^2 + \sigma^2}{1 - \sum_j L_j^2/n}, \\
+        L_j &= \frac{c_2 s_j/p}{c_2 s_j/p + \kappa},
 
     where :math:`\kappa` solves :math:`n = \sum_j L_j + (c_0 + \lambda)/\kappa`. The result is
     infinite only where the true mean is: when noisy data are interpolated by a model with exactly

@@ -204,7 +204,8 @@ def rates(rows):
 
 def summary(groups):
     """A Markdown table with a column for each named list of rows."""
-    columns = [["", "Problems", "True gain", "Kernel", "Inconclusive", "Linear", "Covered"]]
+    said = ["Said kernel", "Said inconclusive", "Said linear"]
+    columns = [["", "Problems", "True gain", *said, "Covered"]]
     for name, rows in groups.items():
         truth = f"{np.mean([row['truth'] for row in rows]):z.3f}"
         columns.append([name, str(len(rows)), truth, *(f"{r:.1%}" for r in rates(rows).values())])

@@ -72,8 +72,8 @@ class NNGP(_NeuralKernel):
     The first layer's covariance is :math:`\Sigma_1 = z + \sigma_b^2`, and each later one's is
 
     .. math:: \Sigma_{\ell+1} = \sigma_w^2\, \mathbb{E}[\sigma(u)\sigma(v)] + \sigma_b^2,
-        \qquad (u, v) \sim N(0, \Sigma_\ell).
 
+    where :math:`(u, v) \sim N(0, \Sigma_\ell)`.
     With :math:`L` hidden layers the kernel is :math:`\Sigma_{L+1}`. A residual layer adds
     :math:`\Sigma_\ell`. The parameters are those of :class:`NTK`, and ``kernel(X, Y)`` has shape
     (n, m).
@@ -93,11 +93,10 @@ class NNGP(_NeuralKernel):
 class NTK(_NeuralKernel):
     r"""The neural tangent kernel of an infinitely wide, fully connected network.
 
-    With :math:`\Sigma_\ell` as in :class:`NNGP`, :math:`\Theta_1 = \Sigma_1` and
+    With :math:`\Sigma_\ell`, u and v as in :class:`NNGP`, :math:`\Theta_1 = \Sigma_1` and
 
     .. math:: \Theta_{\ell+1} = \Sigma_{\ell+1}
-        + \sigma_w^2\, \mathbb{E}[\sigma'(u)\sigma'(v)]\, \Theta_\ell,
-        \qquad (u, v) \sim N(0, \Sigma_\ell).
+        + \sigma_w^2\, \mathbb{E}[\sigma'(u)\sigma'(v)]\, \Theta_\ell.
 
     With :math:`L` hidden layers the kernel is :math:`\Theta_{L+1}`, and ``kernel(X, Y)`` has
     shape (n, m). A residual layer adds :math:`\Theta_\ell - \Sigma_\ell`.

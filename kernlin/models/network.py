@@ -40,8 +40,9 @@ class WideNetwork(Regressor):
 
     From weights :math:`\theta_0` drawn from N(0, 1), gradient descent with momentum minimises
 
-    .. math:: \sum_i s_i \big(y_i - f(x_i; \theta) + f(x_i; \theta_0) - w_0\big)^2
-        + \lambda \|\theta - \theta_0\|^2 .
+    .. math::
+        &\sum_i s_i \big(y_i - f(x_i; \theta) + f(x_i; \theta_0) - w_0\big)^2 \\
+        &\quad + \lambda \|\theta - \theta_0\|^2 .
 
     As the width grows, the fit tends to that of ``KernelRidge(kernel, alpha)``, step by step.
     The layers are :math:`h_1 = W_1 x/\sqrt{p} + \sigma_b b_1` and

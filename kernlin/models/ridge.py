@@ -221,6 +221,7 @@ class KernelRidgeCV(_KernelModel):
 
     If the dual coefficients are :math:`\mathbf{a} = Gy`, the error at row i of the fit to the
     other rows is :math:`\mathbf{a}_i/G_{ii}`. One eigendecomposition gives it for every alpha.
+    That takes :math:`40n^2` bytes, or :math:`32np` for :class:`Linear` on more than 6p rows.
 
     Rows that were entered twice would favour interpolation. So if equal inputs nearly always have
     equal targets, up to ten copies of a row become one row of ``X_fit_``, with their total weight.
@@ -233,8 +234,7 @@ class KernelRidgeCV(_KernelModel):
         The candidates. By default, 31 values from 1e-7 to 1e3 times the mean eigenvalue of the
         weighted kernel matrix, so that the scales of the kernel and the weights do not matter.
     fit_intercept, device, max_memory
-        As for :class:`KernelRidge`. The decomposition takes 40 n² bytes, or 32 np for the
-        :class:`Linear` kernel on more than 6p rows.
+        As for :class:`KernelRidge`.
 
     Attributes
     ----------
