@@ -19,11 +19,7 @@ class Fit(NamedTuple):
     intercept: np.ndarray  #: (k,)
     scored: np.ndarray  #: (m,) the rows that were held out
     residuals: np.ndarray  #: (m, k) theirs
-
-    @property
-    def errors(self) -> np.ndarray:
-        """The held-out mean squared errors (k,)."""
-        return np.square(self.residuals).mean(axis=0)
+    errors: np.ndarray  #: (k,) the mean squares of those
 
 
 def batch(held_out: list[Block]) -> list[Block]:
@@ -86,4 +82,4 @@ def fit_ridge(K: np.ndarray, alpha: float, Y: np.ndarray, batches: list[Block]) 
         residuals = np.concatenate([block_residuals(*block) for block in batches])
     else:
         scored, residuals = np.arange(n), dual / (np.vecdot(root, root) - ones**2 / total)[:, None]
-    return Fit(dual, intercept, scored, residuals)
+    return Fit(dual, intercept, scored, residuals, np.square(residuals).mean(axis=0))

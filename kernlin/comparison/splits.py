@@ -22,7 +22,7 @@ class Splits:
     def __init__(
         self, cv: Any, X: Any, targets: Targets, groups: Any, seed: int, kept: np.ndarray
     ) -> None:
-        """Only the ``kept`` rows appear in any split."""
+        """Only the ``kept`` rows appear in any split. With groups, that must be all of them."""
         self.X, self.n, self.kept = X, len(targets.values), kept
         self.y = targets.values if targets.codes is None else targets.codes
         self.groups = None if groups is None else encode(groups, "groups", self.n)[1]
@@ -52,8 +52,7 @@ class Splits:
 
     def _default(self, folds: int, classes: bool, seed: int) -> list[Split]:
         check_number(folds, "cv", 2, integer=True)
-        kept, y = self.kept, self.y[self.kept]
-        groups = None if self.groups is None else self.groups[kept]
+        kept, y, groups = self.kept, self.y[self.kept], self.groups
         units, count = ("rows", len(kept)) if groups is None else ("groups", groups.max() + 1)
         if count < folds:
             raise ValueError(f"cv={folds} needs as many {units}, and there are {count}. Lower cv.")

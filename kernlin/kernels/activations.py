@@ -137,12 +137,13 @@ class Function(Activation):
             raise ValueError("activation jumps at 0. Use a continuous function, such as a tanh.")
 
     def moments(self, a: Array, z: Array, b: Array, gain: float) -> tuple[Array, Array]:
-        xp, rho = namespace(z), correlation(a, z, b)
+        xp = namespace(z)
         if a.shape == b.shape == (len(z),) and len(z) > 1024:
             # On a diagonal every entry has its own series, and they would not fit in the cache.
             parts = [self.moments(a[i], z[i], b[i], gain) for i in blocks(len(z), 1024)]
             value, slope = map(xp.hstack, zip(*parts, strict=True))
             return value, slope
+        rho = correlation(a, z, b)
         bulk = hermite.bulk_correlation(rho)
         value, slope, slow = hermite.series(self, a, rho, b, bulk)
         if slow.any():

@@ -125,7 +125,7 @@ class KernelTiles:
             pairs.d2[block] = d2 / self.p
             pairs.z[block] = (total[block] - d2 / self.p) / 2
             close[block] = d2 < CLOSE * sizes  # close again, even at this scale
-            counts[i] = counts[pivot] = 0
+            counts[i] = 0  # the pivot is among them
 
     def diagonal(self) -> Array:
         """K(x, x) for each row of Y."""

@@ -15,7 +15,9 @@ def originals(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     if y.max() + 1 == len(X):
         return each
     x = _row_numbers(X)
-    _, first, index, counts = np.unique(x * len(X) + y, True, True, True)
+    _, first, index, counts = np.unique(
+        x * len(X) + y, return_index=True, return_inverse=True, return_counts=True
+    )
     mixed = np.count_nonzero(np.bincount(x[first]) > 1)
     # Were targets dealt out at random, at least this many repeated inputs would be mixed.
     by_chance = np.count_nonzero(np.bincount(x) > 1) * (1 - np.mean(np.bincount(y)[y]) / len(y))
