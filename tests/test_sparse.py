@@ -1,13 +1,14 @@
 """Sparse input gives the answers of dense input, and is never made dense."""
 
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import scipy.sparse
 from scipy.stats import rankdata
 from sklearn.base import clone
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 from threadpoolctl import threadpool_limits
 
 import kernlin as kl
@@ -172,6 +173,7 @@ def test_a_comparison_equals_the_dense_one(target, rng):
         lambda X, y: kl.compare(X, y, cv=2).model.predict(X),
         lambda X, y: kl.compare(X, y > 2, kl.RBF(), cv=2).model.predict(X),
         lambda X, y: kl.WideNetwork(width=8, epochs=2, device="cpu").fit(X, y).predict(X),
+        lambda X, y: kl.WideNetwork(width=8, device="cpu").empirical_ntk(X),
         lambda X, y: kl.linearize(kl.RBF(), X).matrix(X),
     ],
 )
@@ -209,6 +211,56 @@ def test_a_linear_kernel_needs_neither_a_matrix_nor_dense_rows(p, any_device, rn
     assert peak < 0.4 * 8 * 20_000 * 400
     peer = Ridge(3.0 * p, solver="lsqr", tol=1e-14).fit(X, y, weights)
     assert_close(model.predict(X[:99]), peer.predict(X[:99]), 1e-8)
+
+
+def tall_table(rng, n):
+    """Every level of a category, rows with a word of their own, and :func:`awkward` columns."""
+    levels = np.eye(12)[rng.integers(12, size=n)]
+    own_words = np.eye(n, 5, k=-10)
+    own_words[20, 0] = 1e-3  # which leaves row 10 nearly spanned
+    return np.hstack([awkward(rng, n), levels, own_words])
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("heaviest", [1, 1e6])
+def test_a_tall_linear_kernel_is_tuned_as_on_dense_input(fit_intercept, heaviest, any_device, rng):
+    X = tall_table(rng, 400)
+    if not fit_intercept:
+        X[:, 2] -= 1e9  # which would be nearly collinear with the constant column
+    y = X[:, 3:5] + 0.1 * rng.standard_normal((400, 2))
+    weights = rng.uniform(0.5, 2, 400)
+    weights[30] = heaviest
+    model = kl.KernelRidgeCV(kl.Linear(), [1e-9, 1e-3, 1], fit_intercept, device=any_device)
+    dense = clone(model).fit(X, y, weights)
+    with patch.object(SparseRows, "__array__", few_entries_only):
+        sparse = clone(model).fit(scipy.sparse.csr_array(X), y, weights)
+    assert_close(sparse.loo_errors_, dense.loo_errors_, 1e-8)
+    assert_close(sparse.dual_coef_, dense.dual_coef_, 1e-8)
+    for ours, expected in zip(*(each.predict(X, True) for each in (sparse, dense)), strict=True):
+        assert_close(ours, expected, 1e-7)  # a prediction adds up terms of 1e9 times a slope
+
+
+def few_entries_only(X, dtype=None, copy=None):
+    assert np.prod(X.shape) <= 400 * 20
+    return X.stored.toarray() + X.offset
+
+
+def test_tuning_a_tall_linear_kernel_makes_no_dense_copy(rng):
+    X, y = words(rng, 40_000, 400)
+    model = kl.KernelRidgeCV(kl.Linear(), [0.1, 1, 10])
+    with threadpool_limits(2):
+        _, peak = peak_bytes(lambda: model.fit(X, y).predict(X, return_std=True))
+    assert peak < 0.4 * 8 * 40_000 * 400
+    peer = RidgeCV([40, 400, 4000], store_cv_results=True).fit(X, y)
+    assert_close(model.loo_errors_, peer.cv_results_.mean(axis=0), 1e-9)
+
+
+def test_nearly_collinear_sparse_columns_keep_their_digits(rng):
+    X = words(rng, 300, 20, length=3)[0].toarray()
+    X[:, 9] = X[:, 8] * (1 + 1e-6 * rng.standard_normal(300))
+    y = 1e6 * (X[:, 9] - X[:, 8])
+    model = kl.KernelRidge(kl.Linear(), 0.0).fit(scipy.sparse.csr_array(X), y)
+    assert_close(model.predict(X), y, 1e-7)
 
 
 def test_empty_columns_change_nothing(rng):

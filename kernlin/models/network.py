@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 from kernlin._arrays import as_columns, torch_device
 from kernlin._memory import FLOAT_BYTES, require_memory
-from kernlin._validation import as_counts, as_matrix, atomic, prediction_data, training_data
+from kernlin._validation import as_counts, as_inputs, atomic, prediction_data, training_data
 from kernlin.kernels.neural import NTK
 from kernlin.models.base import Regressor, behaves_as
 from kernlin.networks.settings import Settings
@@ -216,7 +216,7 @@ class WideNetwork(Regressor):
         """
         if not hasattr(self, "weights_"):
             return self._initial_ntk(X)
-        X = np.asarray(prediction_data(self, X))
+        X = prediction_data(self, X)
         device = torch_device(self._device)
         from kernlin.networks import training
 
@@ -224,7 +224,7 @@ class WideNetwork(Regressor):
 
     def _initial_ntk(self, X: Any) -> np.ndarray:
         settings = Settings.from_parameters(vars(self))
-        X = as_matrix(X)
+        X = as_inputs(X)
         from kernlin.networks import training
 
         layers = training.initial_weights(settings, X.shape[1])

@@ -18,7 +18,7 @@ from kernlin._sparse import Inputs, is_sparse, with_columns
 from kernlin._threads import parallel_map
 from kernlin.kernels.activations import get_activation
 from kernlin.kernels.neural import NTK
-from kernlin.networks.runtime import multiply
+from kernlin.networks.runtime import multiply, take_rows
 from kernlin.networks.settings import Settings
 
 WEIGHT_STREAM = 0  # of a seed's random numbers; the batches take another
@@ -121,7 +121,7 @@ class Network:
             outputs[rows] = to_numpy(self.read_out(h))
         return outputs
 
-    def tangent_kernel(self, X: np.ndarray) -> np.ndarray:
+    def tangent_kernel(self, X: Inputs) -> np.ndarray:
         """The first output's NTK (n, n).
 
         A layer's gradient is the outer product of its input and of δ = ∂f/∂h, so its share of the
@@ -132,30 +132,30 @@ class Network:
         self.require_room(GRAM_COPIES * n * n + activations, f"The empirical NTK of {n} rows")
         inputs = self.inputs(X)
         layers = self.preactivations(inputs)
-        upper = inputs.new_zeros(n, n)
+        lower = layers[0].new_zeros(n, n)
 
-        delta = inputs.new_ones(n, 1)
+        delta = lower.new_ones(n, 1)
         for index in range(self.depth, 0, -1):
             is_readout = index == self.depth
             weights = self.weights[index][:, :1] if is_readout else self.weights[index]
             h = layers.pop()
             a = self.activation(h)
-            _add_layer(upper, a, delta, scale=self.scale, bias=self.bias_scale)
+            _add_layer(lower, a, delta, scale=self.scale, bias=self.bias_scale)
             below = multiply(delta, weights[:-1].T * self.scale)
             below = self.activation.pull_back(below, h, a)
             if self.residual and not is_readout:
                 below += delta
             delta = below
-        _add_layer(upper, inputs, delta, scale=1.0, bias=0.0)
-        symmetric = upper.triu() + upper.triu(1).T
+        _add_layer(lower, inputs, delta, scale=1.0, bias=0.0)
+        symmetric = lower.tril() + lower.tril(-1).T
         return to_numpy(symmetric.double())
 
 
-def _add_layer(upper: Tensor, a: Tensor, delta: Tensor, *, scale: float, bias: float) -> None:
-    """Add (scale² aaᵀ + bias²) ∘ δδᵀ to an upper triangle."""
+def _add_layer(lower: Tensor, a: Tensor, delta: Tensor, *, scale: float, bias: float) -> None:
+    """Add (scale² aaᵀ + bias²) ∘ δδᵀ to a lower triangle. The input a may be sparse."""
     for rows in blocks(len(a), GRAM_ROWS):
         later = slice(rows.start, None)
-        input_gram = multiply(a[rows], a[later].T)
+        input_gram = multiply(take_rows(a, later), take_rows(a, rows).to_dense().T)
         input_gram.mul_(scale**2).add_(bias**2)
-        delta_gram = multiply(delta[rows], delta[later].T)
-        upper[rows, later].addcmul_(input_gram, delta_gram)
+        delta_gram = multiply(delta[later], delta[rows].T)
+        lower[later, rows].addcmul_(input_gram, delta_gram)

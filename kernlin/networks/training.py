@@ -71,7 +71,7 @@ def outputs(
 
 
 def tangent_kernel(
-    kernel: NTK, layers: list[np.ndarray], X: np.ndarray, wanted: str, device: torch.device
+    kernel: NTK, layers: list[np.ndarray], X: Inputs, wanted: str, device: torch.device
 ) -> np.ndarray:
     """The NTK (n, n) of the network with these weights, in the precision ``wanted``."""
     chosen = precision.full_precision(wanted, len(X), _count_parameters(layers))

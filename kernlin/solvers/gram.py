@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 
-from kernlin._arrays import Array, Backend, equal_blocks
+from kernlin._arrays import NUMPY, Array, Backend, equal_blocks
 from kernlin._memory import FLOAT_BYTES, require_memory
+from kernlin._sparse import Inputs, inner_products
 from kernlin._threads import parallel_map, stop_if_cancelled
 
 # The rows are shared among a number of partial sums that does not depend on the threads.
@@ -41,7 +42,11 @@ def sum_over_rows(term: Callable[[slice], Array], n: int, m: int, backend: Backe
     return total
 
 
-def gram(U: Array, backend: Backend) -> Array:
+def gram(U: Inputs, backend: Backend = NUMPY) -> Array:
     """UᵀU for a tall U (n, m)."""
-    n, m = U.shape
-    return sum_over_rows(lambda rows: U[rows].T @ U[rows], n, m, backend)
+
+    def products(rows: slice) -> Array:
+        by_column = U[rows].T
+        return inner_products(by_column, by_column)
+
+    return sum_over_rows(products, *U.shape, backend)

@@ -16,6 +16,7 @@ from typing import Self
 import numpy as np
 
 from kernlin._arrays import Array, blocks, thin_product
+from kernlin._threads import parallel_map
 from kernlin.kernels.tiles import Tiles
 from kernlin.solvers.eigen import eigh, eigh_bytes
 from kernlin.solvers.system import (
@@ -148,12 +149,20 @@ class SpectralSolver(DirectSolver):
 
     def precision_diagonals(self, alphas: Array) -> Array:
         """The diagonal of P (n, alphas), for positive alphas."""
-        table = self._inverse_table(alphas)
-        diagonals = self.system.backend.empty(self.system.n, len(alphas))
-        for rows in blocks(self.system.n, ROWS_AT_ONCE):
-            diagonals[rows] = self.vectors[rows] ** 2 @ table
+        diagonals = self.weigh_squares(self._inverse_table(alphas))
         diagonals *= self.system.weights[:, None]
         return diagonals
+
+    def weigh_squares(self, table: Array) -> Array:
+        """The squared entries of the eigenvectors, times a table (r, m)."""
+        backend = self.system.backend
+        sums = backend.empty(self.system.n, table.shape[1])
+
+        def fill(rows: slice) -> None:
+            sums[rows] = self.vectors[rows] ** 2 @ table
+
+        parallel_map(fill, blocks(self.system.n, ROWS_AT_ONCE), backend)
+        return sums
 
     def _inverse_table(self, alphas: Array) -> Array:
         """1/(λ + alpha), (r, alphas)."""

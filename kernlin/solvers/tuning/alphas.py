@@ -31,6 +31,7 @@ ABOVE_ROUND_OFF = 10
 RELIABLE = 1e8
 
 FEWEST_PATH_COLUMNS = 32  # targets times alphas that are always solved for at once
+MOST_PATH_ENTRIES = 2**23  # rows times those columns
 
 
 class Scores(NamedTuple):
@@ -135,7 +136,8 @@ class AlphaPath(AlphaTuner):
         if n <= max(q, 1):  # nothing is left to fit, so every alpha is as good
             return scores
         Y, _ = self.system.least_squares.centre(Y)
-        path_columns = max(len(self.spectral.values) // 2, FEWEST_PATH_COLUMNS)
+        affordable = min(len(self.spectral.values) // 2, MOST_PATH_ENTRIES // n)
+        path_columns = max(affordable, FEWEST_PATH_COLUMNS)
         for part in blocks(len(self.alphas), path_columns // Y.shape[1]):
             found = _by_eigenvectors(self.spectral, Y, self.alphas[part])
             scores.loo_errors[part], scores.surprises[part] = found
