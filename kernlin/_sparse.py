@@ -127,8 +127,9 @@ class SparseRows:
 
     def squared_norms(self) -> np.ndarray:
         """Of each row, (n,)."""
-        squares = self.map(np.square)
-        return abs(squares @ np.ones(self.shape[1]))  # round-off can leave a zero negative
+        squares = self._with_values(self.stored.data**2, self.offset**2)
+        sums = squares @ np.ones(self.shape[1]) + 2 * (self.stored @ self.offset)
+        return abs(sums)  # round-off can leave a zero negative
 
     def ranks(self) -> Self:
         """In each column, up to a constant; equal entries share the mean of their ranks."""

@@ -44,9 +44,10 @@ def sum_over_rows(term: Callable[[slice], Array], n: int, m: int, backend: Backe
 
 def gram(U: Inputs, backend: Backend = NUMPY) -> Array:
     """UᵀU for a tall U (n, m)."""
+    n, m = U.shape
 
     def products(rows: slice) -> Array:
         by_column = U[rows].T
         return inner_products(by_column, by_column)
 
-    return sum_over_rows(products, *U.shape, backend)
+    return sum_over_rows(products, n, m, backend)
