@@ -57,9 +57,30 @@ def test_near_copies_that_a_sample_misses_cost_only_a_short_trial(monkeypatch, r
 def test_landmarks_go_to_rare_kinds_of_row(rng):
     X = rng.standard_normal((2000, 2))
     X[-20:] = 10 * np.arange(1, 21)[:, None]
-    improved = NystromFeatures(KernelTiles(kl.RBF(), X), np.arange(200)).improved()
-    assert len(set(improved.landmarks)) == 200
-    assert set(range(1980, 2000)) <= set(improved.landmarks)
+    U = NystromFeatures(KernelTiles(kl.RBF(), X), np.arange(200)).of_all_rows()
+    assert abs(U @ U.T - rbf(X, X)).max() < 1e-6
+
+
+def test_repeated_rows_do_not_use_up_the_landmarks(rng):
+    X = 10 * rng.standard_normal((80, 5))[rng.geometric(0.08, 1500) % 80]
+    U = NystromFeatures(KernelTiles(kl.RBF(), X), np.arange(200)).of_all_rows()
+    assert abs(U @ U.T - rbf(X, X)).max() < 1e-6
+
+
+@pytest.mark.parametrize("alpha", [0.1, 0.002])
+def test_a_long_run_reads_a_rounded_matrix_and_is_still_exact(alpha, monkeypatch, any_device, rng):
+    X, y, _ = problem(rng, 1200, 30, (2,), decay=2)
+    weights = rng.uniform(0.5, 2, 1200)
+    types = []
+    multiply = Triangle.__matmul__
+    monkeypatch.setattr(
+        Triangle, "__matmul__", lambda *pair: types.append(pair[0].dtype) or multiply(*pair)
+    )
+    model = kl.KernelRidge(kl.RBF(), alpha, solver="cg", device=any_device).fit(X, y, weights)
+    rounded = sum("float32" in str(each) for each in types)
+    assert rounded > len(types) / 2 or any_device == "cuda"
+    fitted = rbf(X, X) @ model.dual_coef_ + model.intercept_
+    assert_close(fitted + (alpha / weights)[:, None] * model.dual_coef_, y, 1e-9)
 
 
 def test_a_float32_factor_serves_where_the_matrix_does_not_fit(rng):

@@ -96,15 +96,15 @@ def test_true_replicates_are_not_copies(rng):
 def walking(monkeypatch):
     """Search as on many rows. The list gets the rows of each factorisation."""
     tried = []
-    attempt = walk.AlphaWalk._try
+    attempt = walk.try_cholesky
 
-    def noted(self, system, *others):
+    def noted(system, matrix):
         tried.append(system.n)
-        return attempt(self, system, *others)
+        return attempt(system, matrix)
 
     monkeypatch.setattr(walk, "FEWEST_ROWS", 0)
     monkeypatch.setattr(walk, "MOST_SCANNED_ROWS", 150)
-    monkeypatch.setattr(walk.AlphaWalk, "_try", noted)
+    monkeypatch.setattr(walk, "try_cholesky", noted)
     return tried
 
 
@@ -147,6 +147,17 @@ def test_the_walk_gives_each_target_its_own_alpha(walking, rng):
         alone = kl.KernelRidgeCV(kl.RBF()).fit(X, Y[:, j])
         assert model.target_alphas_[j] == alone.alpha_
         assert_close([means[:, j], stds[:, j]], alone.predict(X[:9], return_std=True))
+
+
+def test_no_fit_follows_the_walk(walking, monkeypatch, rng):
+    X = rng.normal(size=(500, 4))
+    Y = np.sin(X[:, :1]) + [3, 0.001, 0.3, 3] * rng.normal(size=(500, 4))
+    monkeypatch.delattr(walk, "solve_ridge")
+    model = kl.KernelRidgeCV(kl.RBF()).fit(X, Y)
+    assert len(set(model.target_alphas_)) >= 3
+    for j, alpha in enumerate(model.target_alphas_):
+        exact = kl.KernelRidge(kl.RBF(), alpha).fit(X, Y[:, j])
+        assert_close(model.predict(X)[:, j], exact.predict(X), 1e-8)
 
 
 def test_a_refit_forgets_the_errors_of_the_last_one(rng):

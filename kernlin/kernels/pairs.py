@@ -6,17 +6,14 @@ d² = a + b − 2z. For nearly equal rows that difference cancels, so those pair
 
 from typing import NamedTuple
 
-import numpy as np
-
 from kernlin._arrays import Array, Backend, blocks, namespace
 from kernlin._sparse import Inputs, differences, is_sparse, numbers_per_row, squared_norms
 
 # Below this share of a + b, the difference a + b − 2z has lost five digits.
 CLOSE = 1e-5
-# Subtracting this many numbers pair by pair takes as long as repairing one cluster does.
-CLUSTER_COST = 2**12
-SMALLEST_CLUSTER = 9  # rows
-CLUSTERS_WORTH_SEEKING = 16  # the search costs as much as repairing this many
+# This share of all pairs takes as long to subtract one by one as a second matrix product does.
+CROWDED = 1 / 24
+FEWEST_CROWDED = 256  # pairs
 
 
 class Pairs(NamedTuple):
@@ -80,14 +77,19 @@ def repair_close_pairs(pairs: Pairs, X: Inputs, Y: Inputs, backend: Backend) -> 
     xp = backend.xp
     size = max(numbers_per_row(X), numbers_per_row(Y))
     close = pairs.d2 <= _bound(pairs)
-    crowded = xp.count_nonzero(close) * size > CLUSTERS_WORTH_SEEKING * CLUSTER_COST
-    if crowded and not (backend.on_gpu or is_sparse(X) or is_sparse(Y)):
-        _repair_clusters(pairs, close, X, Y)
+    crowd = max(CROWDED * len(X) * len(Y), FEWEST_CROWDED)
+    if xp.count_nonzero(close) > crowd and not (is_sparse(X) or is_sparse(Y)):
+        close &= pairs.d2 <= CLOSE * pairs.a + CLOSE * pairs.b
+        while xp.count_nonzero(close) > crowd:
+            settled = _repair_clusters(pairs, close, X, Y)
+            close &= ~settled
+            if xp.count_nonzero(settled) < crowd:
+                break
 
-    rows, columns = xp.where(close)
-    for part in blocks(len(rows), backend.tile_entries // size):
-        i = rows[part]
-        j = columns[part]
+    (places,) = xp.where(close.reshape(-1))  # far quicker than a search in two dimensions
+    for part in blocks(len(places), backend.tile_entries // size):
+        i = places[part] // len(Y)
+        j = places[part] % len(Y)
         a_plus_b = pairs.a[i, 0] + pairs.b[0, j]
         cancelled = pairs.d2[i, j] <= CLOSE * a_plus_b
         i = i[cancelled]
@@ -97,28 +99,26 @@ def repair_close_pairs(pairs: Pairs, X: Inputs, Y: Inputs, backend: Backend) -> 
         pairs.z[i, j] = (a_plus_b[cancelled] - d2) / 2
 
 
-def _repair_clusters(pairs: Pairs, close: Array, X: Array, Y: Array) -> None:
-    """Settle ``close`` pairs a cluster at a time, by one product about one of the cluster's rows.
+def _repair_clusters(pairs: Pairs, close: Array, X: Array, Y: Array) -> Array:
+    """Settle many ``close`` pairs by one product, and return a mask of those that are settled.
 
-    Repeated rows, a large offset, or a huge column with few values make most pairs close.
+    Repeated rows, a large offset, or a huge column with few values make most pairs close. So each
+    row is measured from a pivot near it, and two rows with the same pivot cancel nothing.
     """
     xp = namespace(X)
-    p = X.shape[1]
-    a_plus_b = pairs.a + pairs.b
-    close &= pairs.d2 <= CLOSE * a_plus_b
-    neighbours = xp.count_nonzero(close, 1)
-    while neighbours.max() >= max(SMALLEST_CLUSTER, CLUSTER_COST / p):
-        pivot = int(neighbours.argmax())
-        (columns,) = xp.where(close[pivot])
-        (rows,) = xp.where(close[:, columns[0]])
-        left = X[rows] - X[pivot]
-        right = Y[columns] - X[pivot]
-        sizes = mean_squares(left)[:, None] + mean_squares(right)
-        d2 = sizes - (2 / p) * (left @ right.T)
+    flags = close.view(xp.uint8)
+    x_pivots = flags.argmax(1)  # the first row of Y that is close
+    y_pivots = x_pivots[flags.argmax(0)]
+    settled = close & (x_pivots[:, None] == y_pivots)
+    left = X - Y[x_pivots]
+    right = Y - Y[y_pivots]
 
-        # Slices are much quicker than lists of indices.
-        cluster = np.s_[:, :] if d2.shape == close.shape else np.s_[rows[:, None], columns]
-        pairs.d2[cluster] = d2
-        pairs.z[cluster] = (a_plus_b[cluster] - d2) / 2
-        close[cluster] = d2 < CLOSE * sizes  # still close, even at the cluster's own scale
-        neighbours[rows] = 0  # the pivot is among them, so the loop ends
+    d2 = 0.0
+    if left.any() or right.any():
+        z = (left / X.shape[1]) @ right.T
+        moved = pairs_of(mean_squares(left), z, mean_squares(right))
+        d2 = moved.d2
+        settled &= d2 >= CLOSE * moved.a + CLOSE * moved.b  # or they are close at this scale too
+    pairs.d2[...] = xp.where(settled, d2, pairs.d2)
+    pairs.z[...] = xp.where(settled, (pairs.a + pairs.b - d2) / 2, pairs.z)
+    return settled

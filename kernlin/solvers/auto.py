@@ -5,6 +5,7 @@ not converge, the system is factorised. See "How a route is chosen" on the page 
 """
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -59,7 +60,9 @@ def _iterations(system: RidgeSystem, matrix: Triangle, route: Route, next_cost: 
     """They give up if finishing would cost more than the next way does."""
     worth = next_cost / route.step_cost
     name = f"cg ({route.name})"
-    return ConjugateSolver(system, matrix, route.build(matrix), worth=worth, name=name)
+    inverse = route.build(matrix)
+    rounded = partial(matrix.copy, matrix.ridge, float32=True) if route.rounds_matrix else None
+    return ConjugateSolver(system, matrix, inverse, rounded=rounded, worth=worth, name=name)
 
 
 def _require_room_to_factorise(planner: Planner) -> None:

@@ -19,10 +19,15 @@ TOLERANCE = 1e-10
 TRUE_TOLERANCE = 1e-8  # for a residual that is computed afresh, and so has round-off of its own
 DIVERGED = 1e8
 
+# A rounded matrix is half as much to read, but the residual must now and then be computed afresh.
+FEWEST_ROUNDED_ITERATIONS = 12  # that pay for the copy
+TRUSTED_FALL = 1e-3  # of the residual, from one such time to the next
+
 # Iterations get a trial, and then go on while their pace promises an end within their worth.
 MOST_ITERATIONS = 2000
 TRIAL_SHARE = 0.06  # of that worth
-TRIAL_ITERATIONS = (4, 100)  # at least and at most
+SHORTEST_TRIAL = 4
+LONGEST_TRIAL = 100
 
 
 def expected_iterations(error: float) -> float:
@@ -46,6 +51,7 @@ class ConjugateSolver(Solver):
     """Solves a ridge system by products with its ``matrix``, helped by a rough ``inverse``.
 
     ``worth`` is the number of iterations that would cost as much as another way to solve it.
+    ``rounded`` makes a float32 copy of the matrix, which does most of the products in a long run.
     """
 
     def __init__(
@@ -54,12 +60,14 @@ class ConjugateSolver(Solver):
         matrix: Matrix,
         inverse: Callable[[Array], Array],
         *,
+        rounded: Callable[[], Matrix] | None = None,
         worth: float = np.inf,
         name: str = "cg",
     ) -> None:
         self.system = system
         self.matrix = matrix
         self.inverse = inverse
+        self.rounded = rounded
         self.worth = min(worth, MOST_ITERATIONS)
         self.name = name
         self.residuals: list[float] = []
@@ -82,6 +90,8 @@ class ConjugateSolver(Solver):
         dual = xp.zeros_like(targets)
         direction = xp.zeros_like(targets)
         previous_energy = xp.zeros_like(targets[0])
+        matrix = self.matrix
+        trusted_until = TRUSTED_FALL
         self.residuals = []
         with progress("Conjugate gradients") as bar:
             while True:
@@ -90,32 +100,43 @@ class ConjugateSolver(Solver):
                 direction = step + _ratio(energy, previous_energy) * direction
                 previous_energy = energy
 
-                image = self.matrix @ direction
+                image = matrix @ direction
                 length = _ratio(energy, column_dots(direction, image))
                 dual += length * direction
                 residual, shift = fit.split(residual - length * image)
                 unpenalised += shift
 
                 worst = float(_norms(residual).max())
+                if matrix is not self.matrix and worst <= max(trusted_until, TOLERANCE):
+                    residual, unpenalised = fit.split(targets - self.matrix @ dual)
+                    worst = float(_norms(residual).max())
+                    trusted_until = TRUSTED_FALL * worst
                 self.residuals.append(worst)
                 if worst <= TOLERANCE:
                     return Solution(dual, unpenalised)
                 if self._hopeless() or (length < 0).any():  # the matrix is not positive definite
                     raise NotConverged
+                if self.rounded and matrix is self.matrix and self._is_long():
+                    matrix = self.rounded()
                 bar.set_postfix_str(f"residual {worst:.0e} of {TOLERANCE:.0e}", refresh=False)
                 bar.update()
 
     def _hopeless(self) -> bool:
-        done = len(self.residuals)
         diverged = not self.residuals[-1] < DIVERGED
-        if diverged or done >= 2 * self.worth:
+        if diverged or len(self.residuals) >= 2 * self.worth:
             return True
-        if done < np.clip(TRIAL_SHARE * self.worth, *TRIAL_ITERATIONS):
-            return False
-        # The pace since the start, at a residual of 1. A recent one would take a pause for a stall.
+        trial = np.clip(TRIAL_SHARE * self.worth, SHORTEST_TRIAL, LONGEST_TRIAL)
+        return len(self.residuals) >= trial and self._iterations_left() > self.worth
+
+    def _is_long(self) -> bool:
+        has_pace = len(self.residuals) >= SHORTEST_TRIAL
+        return has_pace and FEWEST_ROUNDED_ITERATIONS < self._iterations_left() <= self.worth
+
+    def _iterations_left(self) -> float:
+        """At the pace since the start, at 1. A recent pace would take a pause for a stall."""
         best = min(self.residuals)
-        pace = -np.log(best) / done
-        return pace * self.worth < np.log(best / TOLERANCE)
+        pace = -np.log(best) / len(self.residuals)
+        return np.log(best / TOLERANCE) / pace if pace > 0 else np.inf
 
     def _confirm(self, solution: Solution, targets: Array) -> None:
         """The updated residual drifts from the true one by about ε‖K‖‖C‖. Look, if that matters."""

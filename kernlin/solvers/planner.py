@@ -28,6 +28,10 @@ SPARSE_SLOWDOWN = 8  # of a product, for each stored number
 OPTIMISM = 1.4  # how many times more iterations real data take than a sample suggests
 ROWS_PER_LANDMARK = 14  # Nyström's preconditioner then costs about a sixth of a float32 factor
 
+# Products with a float32 copy of the matrix:
+LARGEST_ROUNDING = 0.01  # as a float32 factor's error is measured
+ROUNDED_SAVING = 0.4  # of a product, on average, since some must still be exact
+
 # The arrays that are alive at once.
 ITERATION_VECTORS = 10 + PARTIAL_SUMS  # of shape (n, k)
 COPIES_OF_X = 2
@@ -46,6 +50,7 @@ class Route(NamedTuple):
     setup_cost: float
     step_cost: float
     iterations: float
+    rounds_matrix: bool = False  #: whether a long run may go over to a float32 copy
 
     @property
     def cost(self) -> float:
@@ -128,10 +133,23 @@ class Planner:
             )
             if route.cost < cost_to_beat and route.bytes <= self.spare_bytes:
                 error = sampled_error(self.system, features)
-                yield route._replace(iterations=OPTIMISM * expected_iterations(error))
+                route = route._replace(iterations=OPTIMISM * expected_iterations(error))
+                yield self._with_rounded_matrix(route)
+
+    def _with_rounded_matrix(self, route: Route) -> Route:
+        """The same route on a float32 copy of the matrix, if that will do and there is room."""
+        n = self.system.n
+        own_bytes = route.bytes + self.matrix_bytes / 2
+        is_close = float32_error(self.system) < LARGEST_ROUNDING
+        if not (is_close and self.matrix_bytes + own_bytes <= self.spare_bytes):
+            return route
+        saving = ROUNDED_SAVING * self.costs.product(n * n, self.k)
+        return route._replace(
+            bytes=own_bytes, step_cost=route.step_cost - saving, rounds_matrix=True
+        )
 
     def _woodbury(self, features: Features, matrix: Triangle) -> Woodbury:
-        return Woodbury(self.system, features.improved())
+        return Woodbury(self.system, features)
 
     def _step_cost(self, own_entries: float, own_bytes: float) -> float:
         """Of a product with the matrix, and one with a preconditioner that takes some memory."""

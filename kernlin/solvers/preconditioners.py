@@ -11,7 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from kernlin._arrays import Array, add_to_diagonal, blocks, to_numpy
+from kernlin._arrays import Array, add_to_diagonal, blocks, equal_blocks, to_numpy
+from kernlin._progress import progress
 from kernlin._sparse import squared_norms
 from kernlin._threads import parallel_map
 from kernlin.kernels.pairs import Pairs, pairs_of
@@ -28,12 +29,14 @@ JITTER = 1e-9  # as a share of the diagonal of K, to keep an approximation posit
 TINY = 1e-100  # does the same if K and alpha are both zero
 SAMPLE_ROWS = 160  # on which an approximation is tried
 USUAL_SHARE = 0.97
-FIRST_ROUND = 4  # one in this many landmarks is drawn evenly
+ROUNDS = 10  # in which landmarks are drawn
+THIN_SLOWDOWN = 1.25  # of the products in one round
 TILES_AT_ONCE = 8  # the size of a block of U
 
 
 class Features(ABC):
     name: str
+    tiles: KernelTiles
     rank: int
     work: float  #: the operations that an entry of U takes
 
@@ -41,9 +44,16 @@ class Features(ABC):
     def __call__(self, rows: Array) -> Array:
         """The rows of U for a slice or a list of training rows."""
 
-    def improved(self) -> "Features":
-        """As good or better, by a look at all the rows."""
-        return self
+    def of_all_rows(self) -> Array:
+        """U (n, rank), in a new array; or a better one, which only all the rows can reveal."""
+        backend = self.tiles.backend
+        U = backend.empty(self.tiles.shape[0], self.rank)
+
+        def fill(rows: slice) -> None:
+            U[rows] = self(rows)
+
+        parallel_map(fill, _row_blocks(self.tiles, self.rank), backend)
+        return U
 
 
 class NormFeatures(Features):
@@ -110,7 +120,7 @@ class NystromFeatures(Features):
         self.tiles = tiles
         self.landmarks = landmarks
         self.rank = len(landmarks)
-        self.work = (1 + 1 / FIRST_ROUND) * (tiles.work + self.rank + NormFeatures.work)
+        self.work = THIN_SLOWDOWN * (tiles.work + self.rank + NormFeatures.work)
 
     @cached_property
     def _basis(self) -> tuple[Array, Cholesky]:
@@ -123,21 +133,43 @@ class NystromFeatures(Features):
         to_rows = KernelTiles(self.tiles.kernel, points, self.tiles.Y[rows], self.tiles.backend)
         return factor.whiten(to_rows.tile(ALL, ALL)).T
 
-    def improved(self) -> Features:
-        """Keep a few landmarks, and draw the others in proportion to what those miss of each row.
+    def of_all_rows(self) -> Array:
+        """With landmarks drawn in rounds, in proportion to what the earlier ones miss of each row.
 
-        Real tables have rare kinds of row, which landmarks drawn evenly would not stand for.
+        This is a Cholesky factorisation with random pivots, stopped early. Real tables have rare
+        kinds of row, which landmarks drawn evenly would not stand for.
         """
-        tiles = self.tiles
-        first = NystromFeatures(tiles, self.landmarks[: 1 + self.rank // FIRST_ROUND])
+        n, _ = self.tiles.shape
+        backend = self.tiles.backend
+        rng = np.random.default_rng(0)
+        U = backend.empty(n, self.rank)
+        diagonal = self.tiles.diagonal()
+        jitter = JITTER * (diagonal + diagonal.mean())
+        missed = backend.copy(diagonal)
+        for columns in progress("Preconditioner", equal_blocks(self.rank, ROUNDS)):
+            draws = to_numpy(missed) / rng.exponential(size=n)
+            landmarks = np.argsort(-draws)[: columns.stop - columns.start]
+            self._extend(U, columns, landmarks, jitter[landmarks])
+            missed -= squared_norms(U[:, columns])
+        return U
 
-        def missed(rows: slice) -> np.ndarray:
-            return to_numpy(tiles.diagonal(rows) - squared_norms(first(rows)))
+    def _extend(self, U: Array, columns: slice, landmarks: np.ndarray, jitter: Array) -> None:
+        """Fill these columns of U, from what the earlier ones miss of the landmarks' columns."""
+        backend = self.tiles.backend
+        earlier = U[:, : columns.start]
+        known = earlier[landmarks]
+        factor = self.tiles.among(landmarks).tile(ALL, ALL) - known @ known.T
+        add_to_diagonal(factor, jitter)
+        backend.cholesky(factor)
+        whitening = backend.invert_triangular(factor)
+        from_landmarks = self.tiles.at(self.tiles.Y[landmarks])
 
-        shares = np.hstack(parallel_map(missed, _row_blocks(tiles, first.rank), tiles.backend))
-        shares[first.landmarks] = np.inf
-        draws = shares / np.random.default_rng(0).exponential(size=len(shares))
-        return NystromFeatures(tiles, np.argsort(-draws, kind="stable")[: self.rank])
+        def fill(rows: slice) -> None:
+            missed = from_landmarks.tile(ALL, rows)
+            missed -= known @ earlier[rows].T
+            U[rows, columns] = missed.T @ whitening
+
+        parallel_map(fill, blocks(len(U), backend.tile_width), backend)
 
 
 def low_rank_features(tiles: Tiles, landmarks: int) -> Iterator[Features]:
@@ -198,15 +230,14 @@ class Woodbury:
         n = system.n
         self.backend = backend
         self.scale = backend.empty(n, 1)
-        self.F = backend.empty(n, features.rank)
+        self.F = features.of_all_rows()
         self.row_blocks = _row_blocks(system.tiles, features.rank)
 
-        def fill(rows: slice) -> None:
-            U = features(rows)
-            self.scale[rows] = _inverse_root_of_diagonal(system, U, rows)
-            backend.xp.multiply(U, self.scale[rows], out=self.F[rows])
+        def rescale(rows: slice) -> None:
+            self.scale[rows] = _inverse_root_of_diagonal(system, self.F[rows], rows)
+            self.F[rows] *= self.scale[rows]
 
-        parallel_map(fill, self.row_blocks, backend, label="Preconditioner")
+        parallel_map(rescale, self.row_blocks, backend)
         inner = DenseTiles(gram(self.F, backend), backend)
         self.factor = Cholesky(Triangle(inner, backend.ones(features.rank)))
 

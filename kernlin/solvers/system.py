@@ -106,6 +106,19 @@ class Solution(NamedTuple):
     #: For a linear kernel, perhaps the coefficients (p, k) of x itself, which round less than C.
     slopes: Array | None = None
 
+    @classmethod
+    def side_by_side(cls, fits: Sequence["Solution"]) -> Self:
+        """The fit to all their targets. It has slopes only if each of them has."""
+        duals, unpenalised, slopes = zip(*fits, strict=True)
+        hstack = namespace(duals[0]).hstack
+        has_slopes = all(each is not None for each in slopes)
+        return cls(hstack(duals), hstack(unpenalised), hstack(slopes) if has_slopes else None)
+
+    def take(self, targets: np.ndarray) -> Self:
+        """The fit to some of the targets."""
+        slopes = None if self.slopes is None else self.slopes[:, targets]
+        return type(self)(self.dual[:, targets], self.unpenalised[:, targets], slopes)
+
     def shifted(self, offset: Array) -> Self:
         """The fit to Y + W offset. Several fits side by side share the one offset (q, k)."""
         fits = self.dual.shape[1] // offset.shape[1]

@@ -31,7 +31,8 @@ class Triangle:
         self.backend = tiles.backend
         self.n = tiles.shape[0]
         self.spans = blocks(self.n, self.backend.block_size(self.n))  # each panel's columns
-        self.panels = self._allocate(max_bytes / FLOAT_BYTES, self.backend.xp.float64)
+        self.dtype = self.backend.xp.float64
+        self.panels = self._allocate(max_bytes / FLOAT_BYTES, self.dtype)
         tallest_first = range(len(self.panels))[::-1]
         parallel_map(self._fill_panel, tallest_first, self.backend, label="Kernel matrix")
 
@@ -62,9 +63,10 @@ class Triangle:
 
     def __matmul__(self, vectors: Array) -> Array:
         last = len(self.spans) - 1
+        vectors = self.backend.copy(vectors, self.dtype)
 
         def partial_sum(index: int) -> Array:
-            total = self.backend.zeros(*vectors.shape)
+            total = self.backend.zeros(self.spans[last - index].stop, vectors.shape[1])
             for j in range(last - index, -1, -PARTIAL_SUMS):
                 if j < len(self.panels):
                     self._add_stored_panel(j, vectors, total)
@@ -73,7 +75,10 @@ class Triangle:
             return total
 
         count = min(PARTIAL_SUMS, len(self.spans))
-        return sum(parallel_map(partial_sum, range(count), self.backend))
+        product, *shorter = parallel_map(partial_sum, range(count), self.backend)
+        for total in shorter:
+            product[: len(total)] += total
+        return product
 
     def _add_stored_panel(self, j: int, vectors: Array, total: Array) -> None:
         columns = self.spans[j]
@@ -100,7 +105,8 @@ class Triangle:
         xp = self.backend.xp
         whole = copy(self)
         whole.ridge = ridge
-        whole.panels = self._allocate(np.inf, xp.float32 if float32 else xp.float64)
+        whole.dtype = xp.float32 if float32 else xp.float64
+        whole.panels = self._allocate(np.inf, whole.dtype)
 
         def copy_panel(j: int) -> None:
             columns = self.spans[j]

@@ -76,22 +76,23 @@ class AlphaTuner(ABC):
         """As :meth:`Scores.criteria`, and infinite for a candidate that was not tried."""
 
     @abstractmethod
-    def _solve(self, alpha: float, Y: Array) -> tuple[Solution, Solver]: ...
+    def _solve(self, alpha: float, Y: Array, targets: np.ndarray) -> tuple[Solution, list[Solver]]:
+        """The fit to some columns of Y, and any solver that is worth keeping."""
 
     def posterior(self, Y: Array, alphas: np.ndarray) -> Posterior:
-        """With the given alpha (k,) for each target, and its likeliest amplitude."""
-        first, *others = map(float, np.unique(alphas))
-        solution, solver = self._solve(first, Y)
-        for alpha in others:
-            targets = np.flatnonzero(alphas == alpha)
-            for whole, part in zip(solution, self._solve(alpha, Y[:, targets])[0], strict=True):
-                if whole is not None:
-                    whole[:, targets] = part
+        """For the Y of :meth:`criteria`: each target at its alpha (k,) and likeliest amplitude."""
+
+        def solve(alpha: float) -> tuple[Solution, list[Solver]]:
+            return self._solve(float(alpha), Y, np.flatnonzero(alphas == alpha))
+
+        smallest, *others = np.unique(alphas)
+        first, kept = solve(smallest)  # only its solver is kept, since each may hold a factor
+        parts = [first, *(solve(alpha)[0] for alpha in others)]
+        by_alpha = np.argsort(alphas, kind="stable")
+        solution = Solution.side_by_side(parts).take(by_alpha.argsort())
         centred, _ = self.system.least_squares.centre(Y)
         likeliest = to_numpy(amplitudes(self.system, centred, solution.dual))
-        return Posterior(
-            self.system, solution, alphas=alphas, amplitudes=likeliest, solvers=[solver]
-        )
+        return Posterior(self.system, solution, alphas=alphas, amplitudes=likeliest, solvers=kept)
 
 
 class AlphaPath(AlphaTuner):
@@ -117,12 +118,12 @@ class AlphaPath(AlphaTuner):
             low = max(BELOW_SPECTRUM * values.min(), ABOVE_ROUND_OFF * self.spectral.round_off)
         return ladder(low, ABOVE_SPECTRUM * values.max())
 
-    def _solve(self, alpha: float, Y: Array) -> tuple[Solution, Solver]:
+    def _solve(self, alpha: float, Y: Array, targets: np.ndarray) -> tuple[Solution, list[Solver]]:
         if self.by_cholesky:
             solver = factorise(replace(self.system, alpha=alpha))
         else:
             solver = self.spectral.at(alpha)
-        return solver.solve(Y), solver
+        return solver.solve(Y[:, targets]), [solver]
 
     def criteria(self, Y: Array) -> np.ndarray:
         scores = self.score(Y)

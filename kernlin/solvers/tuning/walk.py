@@ -2,10 +2,13 @@
 
 A walk goes downhill among the candidates, at one factorisation for each step, in float32 where that
 is exact enough. It starts from the choice of a sample of the rows, which is made in the same way,
-until so few are left that an eigendecomposition scores every candidate.
+until so few are left that an eigendecomposition scores every candidate. A step that is the best so
+far also solves its system while the factor is at hand, so no fit has to follow the walk.
 """
 
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +17,15 @@ from kernlin._memory import FLOAT_BYTES
 from kernlin._progress import progress
 from kernlin._threads import borrow_threads
 from kernlin.solvers.auto import solve_ridge
-from kernlin.solvers.cholesky import float32_error
+from kernlin.solvers.cholesky import CholeskySolver, float32_error
+from kernlin.solvers.conjugate import ConjugateSolver, NotConverged
 from kernlin.solvers.direct import (
     has_dominant_column,
     ordinary_round_off,
     prefers_primal,
     try_cholesky,
 )
+from kernlin.solvers.implicit import is_sparse_linear
 from kernlin.solvers.planner import Planner
 from kernlin.solvers.system import ROUND_OFF, RidgeSystem, Solution, Solver
 from kernlin.solvers.triangle import Triangle
@@ -41,6 +46,7 @@ SAMPLE_NOISE = 4.0  # over its rows: the share by which errors on a sample may d
 NEGLIGIBLE = 1e-4  # the share of an error that is not worth another step
 LEAST_REST = 0.1  # of the last gain; over a long stride, the slope may have changed
 ROUGH_FLOAT32_ERROR = 0.05  # up to this, a float32 factor's scores have three digits or more
+REFINING_ITERATIONS = 20  # far more than such a factor needs for the rest
 
 
 def tuner_for(system: RidgeSystem, alphas: np.ndarray | None) -> AlphaTuner:
@@ -61,6 +67,7 @@ class AlphaWalk(AlphaTuner):
         self.trace = float(system.weights @ abs(system.diagonal)) or 1.0
         self.lowest = ABOVE_ROUND_OFF * (ordinary_round_off(system) or ROUND_OFF * self.trace)
         self.alphas = ladder(self.lowest, ABOVE_SPECTRUM * self.trace) if alphas is None else alphas
+        self._solutions: dict[float, Solution] = {}  # by alpha
 
     def criteria(self, Y: Array) -> np.ndarray:
         planner = Planner(self.system, Y.shape[1])
@@ -90,34 +97,62 @@ class AlphaWalk(AlphaTuner):
 
     def _walk(self, system: RidgeSystem, Y: Array, alphas: np.ndarray) -> np.ndarray:
         starts = self._starts(system, Y, alphas)
-        Y, _ = system.least_squares.centre(Y)
         matrix = Triangle(system.tiles, 0 * system.weights)
         scores = Scores.untried(len(alphas), Y.shape[1])
         # A singular matrix has no factor, so a tiny alpha stands in for 0.
         alphas = np.where(alphas > 0, alphas, self.lowest)
+        centred, _ = system.least_squares.centre(Y)
+        # A sparse linear fit is quick without a factor, and gives the slopes that predictions use.
+        keeps_solutions = system is self.system and not is_sparse_linear(system)
+
+        def try_place(place: int) -> None:
+            step = replace(system, alpha=float(alphas[place]))
+            is_rough = float32_error(step) < ROUGH_FLOAT32_ERROR
+            solver = try_cholesky(step, matrix.copy(step.ridge, float32=is_rough))
+            if solver is None:
+                return
+            found = score_by_cholesky(solver, centred, leave_out=not self.by_likelihood)
+            scores.loo_errors[place], scores.surprises[place] = found
+            leaders = scores.criteria(by_likelihood=self.by_likelihood).argmin(axis=0)
+            if keeps_solutions and place in leaders:
+                exact = _refined(solver, matrix) if is_rough else solver
+                # A later step may win, so it is for the final fit to refuse this one.
+                with suppress(NotConverged, ValueError):
+                    self._solutions[step.alpha] = exact.solve(Y)
+
         tried: list[int] = []
         with progress("Choosing alpha") as bar, borrow_threads(system.backend):
             for criterion, start in enumerate(starts):
                 place: int | None = int(start)
                 while place is not None:
                     if place not in tried:
-                        found = self._try(replace(system, alpha=alphas[place]), matrix, Y)
-                        scores.loo_errors[place], scores.surprises[place] = found
+                        try_place(place)
                         tried.append(place)
                         bar.update()
                     errors = scores.criteria(by_likelihood=self.by_likelihood)
                     place = _next_place(alphas, {i: errors[i, criterion] for i in tried})
         return errors
 
-    def _try(self, system: RidgeSystem, matrix: Triangle, Y: Array) -> Scores:
-        is_rough = float32_error(system) < ROUGH_FLOAT32_ERROR
-        solver = try_cholesky(system, matrix.copy(system.ridge, float32=is_rough))
-        if solver is None:
-            return Scores.untried(Y.shape[1])
-        return score_by_cholesky(solver, Y, leave_out=not self.by_likelihood)
+    def _solve(self, alpha: float, Y: Array, targets: np.ndarray) -> tuple[Solution, list[Solver]]:
+        if alpha in self._solutions:
+            return self._solutions[alpha].take(targets), []
+        solution, solver = solve_ridge(replace(self.system, alpha=alpha), Y[:, targets])
+        return solution, [solver]
 
-    def _solve(self, alpha: float, Y: Array) -> tuple[Solution, Solver]:
-        return solve_ridge(replace(self.system, alpha=alpha), Y)
+
+class _WithRidge(NamedTuple):
+    matrix: Triangle
+    ridge: Array
+
+    def __matmul__(self, vectors: Array) -> Array:
+        return self.matrix @ vectors + self.ridge[:, None] * vectors
+
+
+def _refined(rough: CholeskySolver, kernel_matrix: Triangle) -> Solver:
+    """An exact solver, from one whose factor is in float32."""
+    system = rough.system
+    matrix = _WithRidge(kernel_matrix, system.ridge)
+    return ConjugateSolver(system, matrix, rough.factor.inverse, worth=REFINING_ITERATIONS)
 
 
 def _sample(system: RidgeSystem, Y: Array, size: int) -> tuple[RidgeSystem, Array]:
