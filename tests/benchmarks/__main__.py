@@ -8,7 +8,7 @@ import sys
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from tests.benchmarks.harness import OURS, gemm_rate, run
+from tests.benchmarks.harness import BARE, OURS, gemm_rate, run
 
 SUITES = ["solvers", "tuning", "routes", "networks", "comparison"]
 HEADER = (
@@ -19,6 +19,7 @@ HEADER = (
     "Target",
     "Peak GB",
     "gemm",
+    "Over bare calls",
     "Gap",
     "Other peers",
 )
@@ -49,6 +50,8 @@ def measure(module, index, case, rate, with_peers):
         else:
             others.append(f"{name} {duration(peer.seconds)}, off by {gap:.0e}")
     share = f"{case.flops / ours.seconds / rate:.0%}" if case.flops else ""
+    bare = run(module, index, BARE).seconds if case.bare else 0
+    over_bare = f"{ours.seconds / bare:.2f}× {duration(bare)}" if bare else ""
     memory = f"{ours.peak_bytes / 1e9:.2f}"
     if not agreeing:
         return [
@@ -59,6 +62,7 @@ def measure(module, index, case, rate, with_peers):
             "",
             memory,
             share,
+            over_bare,
             "",
             "; ".join(others),
         ], not ran
@@ -72,6 +76,7 @@ def measure(module, index, case, rate, with_peers):
         *times,
         f"{memory} / {peak / 1e9:.2f}",
         share,
+        over_bare,
         f"{gap:.0e}",
         "; ".join(others),
     ], True

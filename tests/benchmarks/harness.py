@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 
 OURS = "kernlin"
+BARE = "bare calls"
 LONG_RUN = 10.0  # seconds
 
 
@@ -30,6 +31,7 @@ class Case:
     tolerance: float = 1e-8  # on the largest difference, relative to the largest answer
     errors: bool = False  # the answers are test errors, and ours may only be larger by that much
     flops: float = 0  # the float64 operations that our route cannot avoid
+    bare: Callable | None = None  # arguments -> a Timed, of the library calls that it cannot avoid
     tag: str = ""  # "gpu" and "large" cases run only when asked for
 
 
@@ -69,7 +71,7 @@ def best_time(job, patience=2.0):
 
 def _run_here(module, index, contender):
     case = importlib.import_module(module).CASES[index]
-    job = case.ours if contender == OURS else case.peers[contender]
+    job = {OURS: case.ours, BARE: case.bare, **case.peers}[contender]
     arguments = case.data()
     before = psutil.Process().memory_info().rss
     answer, seconds = best_time(lambda: job(*arguments))

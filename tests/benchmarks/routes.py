@@ -111,20 +111,20 @@ loans = partial(table, "modeldata/lending_club", ["int_rate"], drop=["sub_grade"
 weather = partial(
     table, "nycflights13/weather", ["temp", "humid", "visib"], drop=["wind_gust", "time_hour"]
 )
-stations = partial(table, "modeldata/Chicago", ["ridership"], drop=["date"])
-flights = partial(
-    table,
-    "nycflights13/flights",
-    ["arr_delay", "air_time"],
-    drop=["tailnum", "time_hour", "flight"],
-)
 hotels = partial(table, "modeldata/hotel_rates", ["avg_price_per_room"], drop=["arrival_date"])
-customers = partial(table, "ISLR/Caravan", ["MINKGEM"])
 earnings = partial(table, "AER/CPSSW8", ["earnings"])
 houses = partial(table, "ggplot2/txhousing", ["median", "sales"])
 health = partial(table, "AER/HealthInsurance", ["age"])
-debts = partial(table, "ISLR/Default", ["balance"])
-computers = partial(table, "Ecdat/Computers", ["price"])
+deliveries = partial(table, "modeldata/deliveries", ["time_to_delivery"])
+storms = partial(table, "dplyr/storms", ["wind", "pressure"], drop=["name", "category"])
+films = partial(table, "ggplot2movies/movies", ["rating"], drop=["title", "budget", "mpaa"])
+visits = partial(table, "Ecdat/DoctorContacts", ["mdu"])
+crashes = partial(table, "DAAG/nassCDS", ["injSeverity"], drop=["caseid"])
+savings = partial(table, "wooldridge/k401ksubs", ["nettfa"])
+batting = partial(table, "plyr/baseball", ["r", "hr", "rbi"], drop=["id"])
+churn = partial(table, "modeldata/wa_churn", ["total_charges"])
+grades = partial(table, "mlmRev/Chem97", ["score"], drop=["school", "student"])
+smokers = partial(table, "AER/SmokeBan", ["age"])
 
 DESIGNED_ON = [
     ("MNIST, 10 targets", mnist, kl.RBF(), 0.03),
@@ -138,24 +138,26 @@ DESIGNED_ON = [
     ("hotels, n=12000", partial(hotels, 12_000), kl.RBF(), 0.1),
     ("earnings, n=13000", partial(earnings, 13_000), kl.Matern(), 0.01),
     ("houses, n=6500, 2 targets", partial(houses, 6500), kl.Polynomial(3, 1.0), 0.1),
+    ("weather, n=10000, 3 targets", partial(weather, 10_000), kl.NTK(), 0.03),
+    ("health, n=8000", partial(health, 8000), kl.RBF(), 0.03),
     ("steep spectrum, n=10000", partial(gaussian, 10_000, 300, decay=1.5), kl.RBF(), 0.1),
     ("flower, n=11000, 30 targets", partial(patches, "flower.jpg", 6, 30, 11_000), kl.RBF(), 0.1),
     ("A1 with copies, n=9000", partial(repeated, 9000, 400, 0.2), kl.RBF(), 1e-3),
 ]
 UNTOUCHED = [
-    ("MNIST features, n=4800", partial(mnist_features, 64), kl.RBF(), 0.1),
-    ("shifted MNIST, n=8500, 10 targets", partial(shifted_mnist, 1700), kl.Laplace(), 1),
-    ("noisy digits, n=6988, 10 targets", partial(noisy_digits, 4), kl.Matern(), 0.1),
-    ("weather, n=10000, 3 targets", partial(weather, 10_000), kl.NTK(), 0.03),
-    ("stations, n=5000", partial(stations, 5000), kl.RBF(), 0.01),
-    ("flights, n=9000, 2 targets", partial(flights, 9000), kl.Matern(2.5), 0.3),
-    ("customers, n=5600", partial(customers, 5600), kl.NTK(2), 1e-4),
-    ("health, n=8000", partial(health, 8000), kl.RBF(), 0.03),
-    ("debts, n=9500", partial(debts, 9500), kl.RBF(), 1e-3),
-    ("computers, n=6000", partial(computers, 6000), kl.Laplace(), 1),
-    ("patches, n=10000, 6 targets", partial(patches, "china.jpg", 7, 6, 10_000), kl.RBF(), 0.3),
-    ("flower, n=6000, 100 targets", partial(patches, "flower.jpg", 9, 100, 6000), kl.NTK(), 0.01),
-    ("embedded tweets, n=11000", partial(embedded_tweets, 32, 11_000), kl.RBF(), 0.1),
-    ("markers, n=8000", partial(markers, 8000, 700, 6), kl.Laplace(), 1e-3),
+    ("MNIST features, n=4800", partial(mnist_features, 300), kl.Laplace(), 0.01),
+    ("shifted MNIST, n=7500, 10 targets", partial(shifted_mnist, 1500), kl.NTK(), 0.3),
+    ("noisy digits, n=8785, 10 targets", partial(noisy_digits, 5), kl.RBF(), 1),
+    ("deliveries, n=9000", partial(deliveries, 9000), kl.RBF(), 0.1),
+    ("storms, n=9000, 2 targets", partial(storms, 9000), kl.Matern(2.5), 0.03),
+    ("films, n=12000", partial(films, 12_000), kl.RBF(), 0.01),
+    ("visits, n=10000", partial(visits, 10_000), kl.Laplace(), 1),
+    ("crashes, n=11000", partial(crashes, 11_000), kl.NTK(), 0.3),
+    ("savings, n=8500", partial(savings, 8500), kl.RBF(), 1e-4),
+    ("batting, n=7000, 3 targets", partial(batting, 7000), kl.Polynomial(2, 1.0), 0.1),
+    ("churn, n=6500", partial(churn, 6500), kl.Matern(), 1e-3),
+    ("grades, n=10000", partial(grades, 10_000), kl.RBF(), 0.3),
+    ("smokers, n=8000", partial(smokers, 8000), kl.NTK(2), 0.01),
+    ("patches, n=8000, 100 targets", partial(patches, "china.jpg", 8, 100, 8000), kl.RBF(), 1),
 ]
 CASES = [route_case(*job) for job in DESIGNED_ON] + [route_case(*job, " †") for job in UNTOUCHED]

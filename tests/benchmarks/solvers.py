@@ -6,13 +6,14 @@ import numpy as np
 import scipy.sparse
 from sklearn import gaussian_process
 from sklearn.datasets import load_digits
-from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 
 import kernlin as kl
+from tests.benchmarks import bare
 from tests.benchmarks.harness import Case
 
 ALPHA = 0.1
@@ -86,6 +87,18 @@ def tweets(n):
     return X[:n], np.log1p(frame["retweet_count"].to_numpy()[:n]), X[n:]
 
 
+def documents(n, p, length=40):
+    """TF-IDF of words whose frequencies fall like 1/k."""
+    rng = np.random.default_rng(n + p)
+    chances = 1 / np.arange(1, p + 1)
+    words = rng.choice(p, (n + TEST_ROWS) * length, p=chances / chances.sum())
+    rows = np.arange(len(words)) // length
+    counts = scipy.sparse.coo_array((np.ones(len(words)), (rows, words)), (n + TEST_ROWS, p))
+    X = TfidfTransformer().fit_transform(counts) * np.sqrt(p)
+    y = np.tanh(X[:n] @ rng.standard_normal(p) / np.sqrt(p))
+    return X[:n], y + 0.3 * rng.standard_normal(n), X[n:]
+
+
 def gamma(X):
     return 0.5 / X.shape[1]
 
@@ -124,10 +137,11 @@ def gpytorch(X, y, X_test, device="cpu", preconditioner=None, tolerance=1e-9):
         return (kernel(X_test, X) @ matrix.solve(y)).cpu().numpy()
 
 
-def fit_case(n, p, target, peers=("scikit-learn",), note="", tag="", **shape):
+def fit_case(n, p, target, peers=("scikit-learn",), note="", floor=None, **shape):
     every = {"scikit-learn": scikit_learn, "himalaya": himalaya, "GPyTorch": gpytorch}
     data, chosen = partial(gaussian, n, p, **shape), {name: every[name] for name in peers}
-    return Case(f"Fit, n={n}, p={p}{note}", data, ours, chosen, target, flops=n * n * p, tag=tag)
+    title = f"Fit, n={n}, p={p}{note}"
+    return Case(title, data, ours, chosen, target, flops=n * n * p, bare=floor)
 
 
 def our_posterior(X, y, X_test):
@@ -229,7 +243,8 @@ def repeated_rows():
 
 def linear_case(n, p):
     data, peers = partial(gaussian, n, p), {"scikit-learn": their_linear}
-    return Case(f"Linear model, n={n}, p={p}", data, our_linear, peers, 2, flops=n * p * min(n, p))
+    title = f"Linear model, n={n}, p={p}"
+    return Case(title, data, our_linear, peers, 2, flops=n * p * min(n, p), bare=bare.linear)
 
 
 def gpu_case(n, p):
@@ -250,22 +265,31 @@ def large_case(n, p, note, **options):
 
 ALL = ("scikit-learn", "himalaya", "GPyTorch")
 SCIKIT_LEARN = {"scikit-learn": scikit_learn}
+DOUBLE, SINGLE, NO_FACTOR = (partial(bare.fit, factor=of) for of in (np.float64, np.float32, None))
 CASES = [
-    fit_case(100, 10, 1, ALL),
-    fit_case(300, 300, 1, ALL),
-    fit_case(1000, 5000, 2, ALL),
-    fit_case(3000, 1500, 2, ALL),
-    fit_case(3000, 1500, 2, note=", 100 targets", targets=(100,)),
+    fit_case(100, 10, 1, ALL, floor=DOUBLE),
+    fit_case(300, 300, 1, ALL, floor=DOUBLE),
+    fit_case(1000, 5000, 2, ALL, floor=DOUBLE),
+    fit_case(3000, 1500, 2, ALL, floor=SINGLE),
+    fit_case(3000, 1500, 2, note=", 100 targets", floor=DOUBLE, targets=(100,)),
     fit_case(5000, 10, 2),
-    fit_case(10_000, 1500, 5),
+    fit_case(10_000, 1500, 5, floor=NO_FACTOR),
     fit_case(10_000, 300, 8, ("scikit-learn", "GPyTorch")),
     fit_case(10_000, 300, 3, note=", decaying spectrum", decay=1.5),
-    fit_case(10_000, 300, 2, note=", 100 targets", targets=(100,)),
+    fit_case(10_000, 300, 2, note=", 100 targets", floor=SINGLE, targets=(100,)),
     fit_case(20_000, 500, 2),
     Case("Fit, digits, n=1597, p=64, 10 targets", digits, ours, SCIKIT_LEARN, 2),
-    Case("Fit, MNIST, n=4800, p=784, 10 targets", mnist, ours, SCIKIT_LEARN, 2.5),
+    Case("Fit, MNIST, n=4800, p=784, 10 targets", mnist, ours, SCIKIT_LEARN, 2.5, bare=SINGLE),
     # scikit-learn then computes in float32, and keeps about three digits.
-    Case("Fit, MNIST in float32", partial(in_float32, mnist), ours, SCIKIT_LEARN, 2, 1e-2),
+    Case(
+        "Fit, MNIST in float32",
+        partial(in_float32, mnist),
+        ours,
+        SCIKIT_LEARN,
+        2,
+        1e-2,
+        bare=SINGLE,
+    ),
     Case(
         "Fit, float32, n=10000, p=768, variances like 1/k",
         partial(in_float32, partial(gaussian, 10_000, 768, decay=1)),
@@ -273,6 +297,7 @@ CASES = [
         SCIKIT_LEARN,
         2.5,
         1e-2,
+        bare=SINGLE,
     ),
     Case(
         "Fit, sparse, n=4000, p=20000, 0.2% filled",
@@ -318,6 +343,7 @@ CASES = [
         our_matrix,
         {"scikit-learn": their_matrix},
         2,
+        bare=bare.matrix,
     ),
     Case(
         "Kernel matrix, n=4000, p=100, 4 distinct rows",
@@ -325,6 +351,7 @@ CASES = [
         our_matrix,
         {"scikit-learn": their_matrix},
         2,
+        bare=bare.matrix,
     ),
     Case(
         "Linear tuning, 20 alphas, n=20000, p=300",
@@ -345,6 +372,21 @@ CASES = [
         partial(tweets, 20_000),
         our_sparse_ridge,
         {"scikit-learn": their_sparse_ridge},
+        2,
+        bare=bare.sparse_linear,
+    ),
+    Case(
+        "Linear kernel, sparse words, n=150000, p=1000000",
+        partial(documents, 150_000, 1_000_000),
+        our_sparse_ridge,
+        {"scikit-learn": their_sparse_ridge},
+        2,
+    ),
+    Case(
+        "Linear tuning, 20 alphas, sparse words, n=100000, p=1000",
+        partial(documents, 100_000, 1000),
+        our_linear_tuning,
+        {"scikit-learn": their_linear_tuning},
         2,
     ),
     linear_case(300, 100),
