@@ -70,6 +70,7 @@ def test_repeated_rows_do_not_use_up_the_landmarks(rng):
 @pytest.mark.parametrize("alpha", [0.1, 0.002])
 def test_a_long_run_reads_a_rounded_matrix_and_is_still_exact(alpha, monkeypatch, any_device, rng):
     X, y, _ = problem(rng, 1200, 30, (2,), decay=2)
+    y = np.column_stack([y, rbf(X, X) @ rbf(X, X[:1]), np.zeros(1200)])  # which finish sooner
     weights = rng.uniform(0.5, 2, 1200)
     types = []
     multiply = Triangle.__matmul__
@@ -80,7 +81,9 @@ def test_a_long_run_reads_a_rounded_matrix_and_is_still_exact(alpha, monkeypatch
     rounded = sum("float32" in str(each) for each in types)
     assert rounded > len(types) / 2 or any_device == "cuda"
     fitted = rbf(X, X) @ model.dual_coef_ + model.intercept_
-    assert_close(fitted + (alpha / weights)[:, None] * model.dual_coef_, y, 1e-9)
+    residuals = y - fitted - (alpha / weights)[:, None] * model.dual_coef_
+    assert (abs(residuals) <= 1e-9 * abs(y).max(axis=0)).all()
+    assert model.solver_.startswith("cg")
 
 
 def test_a_float32_factor_serves_where_the_matrix_does_not_fit(rng):

@@ -25,9 +25,9 @@ TRUSTED_FALL = 1e-3  # of the residual, from one such time to the next
 
 # Iterations get a trial, and then go on while their pace promises an end within their worth.
 MOST_ITERATIONS = 2000
-TRIAL_SHARE = 0.06  # of that worth
+TRIAL_SHARE = 0.04  # of that worth
 SHORTEST_TRIAL = 4
-LONGEST_TRIAL = 100
+SLOWDOWN = 1.4  # of the later iterations, on real data
 
 
 def expected_iterations(error: float) -> float:
@@ -91,7 +91,7 @@ class ConjugateSolver(Solver):
         direction = xp.zeros_like(targets)
         previous_energy = xp.zeros_like(targets[0])
         matrix = self.matrix
-        trusted_until = TRUSTED_FALL
+        trusted_until = xp.zeros_like(targets[0])
         self.residuals = []
         with progress("Conjugate gradients") as bar:
             while True:
@@ -106,11 +106,15 @@ class ConjugateSolver(Solver):
                 residual, shift = fit.split(residual - length * image)
                 unpenalised += shift
 
-                worst = float(_norms(residual).max())
-                if matrix is not self.matrix and worst <= max(trusted_until, TOLERANCE):
+                sizes = _norms(residual)
+                if matrix is self.matrix:
+                    trusted_until = _trusted_until(sizes)
+                elif (sizes < trusted_until).any() or sizes.max() <= TOLERANCE:
                     residual, unpenalised = fit.split(targets - self.matrix @ dual)
-                    worst = float(_norms(residual).max())
-                    trusted_until = TRUSTED_FALL * worst
+                    sizes = _norms(residual)
+                    trusted_until = _trusted_until(sizes)
+
+                worst = float(sizes.max())
                 self.residuals.append(worst)
                 if worst <= TOLERANCE:
                     return Solution(dual, unpenalised)
@@ -125,7 +129,7 @@ class ConjugateSolver(Solver):
         diverged = not self.residuals[-1] < DIVERGED
         if diverged or len(self.residuals) >= 2 * self.worth:
             return True
-        trial = np.clip(TRIAL_SHARE * self.worth, SHORTEST_TRIAL, LONGEST_TRIAL)
+        trial = max(TRIAL_SHARE * self.worth, SHORTEST_TRIAL)
         return len(self.residuals) >= trial and self._iterations_left() > self.worth
 
     def _is_long(self) -> bool:
@@ -133,10 +137,10 @@ class ConjugateSolver(Solver):
         return has_pace and FEWEST_ROUNDED_ITERATIONS < self._iterations_left() <= self.worth
 
     def _iterations_left(self) -> float:
-        """At the pace since the start, at 1. A recent pace would take a pause for a stall."""
+        """By the pace since the start, at 1. A recent pace would take a pause for a stall."""
         best = min(self.residuals)
         pace = -np.log(best) / len(self.residuals)
-        return np.log(best / TOLERANCE) / pace if pace > 0 else np.inf
+        return SLOWDOWN * np.log(best / TOLERANCE) / pace if pace > 0 else np.inf
 
     def _confirm(self, solution: Solution, targets: Array) -> None:
         """The updated residual drifts from the true one by about ε‖K‖‖C‖. Look, if that matters."""
@@ -146,6 +150,11 @@ class ConjugateSolver(Solver):
         fitted = self.matrix @ solution.dual + self.system.columns @ solution.unpenalised
         if not _norms(targets - fitted).max() <= TRUE_TOLERANCE:
             raise NotConverged
+
+
+def _trusted_until(sizes: Array) -> Array:
+    """How far exact residuals (k,) may fall on a rounded matrix; without end, if they are done."""
+    return TRUSTED_FALL * sizes * (sizes > TOLERANCE)
 
 
 def _norms(columns: Array) -> Array:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 
 from tests.benchmarks.harness import BARE, OURS, gemm_rate, run
 
-SUITES = ["solvers", "tuning", "routes", "networks", "comparison"]
+SUITES = ["solvers", "tuning", "networks", "comparison"]
 HEADER = (
     "Job",
     "kernlin",

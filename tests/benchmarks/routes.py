@@ -1,8 +1,10 @@
-"""solver="auto" beside the routes that it chooses from, on real and augmented data.
+"""solver="auto" beside the routes that it chooses from: ``python -m tests.benchmarks.routes``.
 
+They differ by less than one process does from the next, so they take turns in a single process.
 The jobs marked † were set aside while the planner was designed.
 """
 
+import time
 from functools import partial
 from unittest.mock import patch
 
@@ -16,8 +18,10 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import kernlin as kl
 from kernlin.solvers.planner import Planner
 from tests.benchmarks import real_data
-from tests.benchmarks.harness import Case, Unavailable
 from tests.benchmarks.solvers import TEST_ROWS, gaussian, mnist, shifted_mnist
+
+ROUNDS = 3
+OUT_OF_THE_RACE = 1.4  # times as long as auto
 
 
 def shuffled(X, y, n):
@@ -79,30 +83,38 @@ def repeated(n, p, share):
 
 
 def fit(kernel, alpha, X, y, X_test, solver="auto"):
-    return kl.KernelRidge(kernel, alpha, solver=solver).fit(X, y).predict(X_test)
+    model = kl.KernelRidge(kernel, alpha, solver=solver).fit(X, y)
+    return model.predict(X_test), model.solver_
 
 
 def forced(make_route, *job):
-    """By one route alone. If that would be slower than a factorisation, it is not timed."""
-
-    def only(planner):
-        route = make_route(planner)
-        if route is None or route.cost > 3 * planner.cholesky_cost:
-            raise Unavailable("too slow")
-        return [route]
-
-    with patch.object(Planner, "routes", only):
+    """By one route, unless its iterations give way to a factorisation."""
+    with patch.object(Planner, "routes", lambda planner: [make_route(planner)]):
         return fit(*job)
 
 
-def route_case(name, data, kernel, alpha, mark=""):
-    peers = {
-        "Cholesky": partial(fit, kernel, alpha, solver="cholesky"),
-        "float32": partial(forced, Planner.float32_route, kernel, alpha),
-        "low rank": partial(forced, Planner.low_rank_route, kernel, alpha),
-    }
-    title = f"{name}, {kernel!r}, alpha={alpha:g}{mark}"
-    return Case(title, data, partial(fit, kernel, alpha), peers, target=0.8, tolerance=1e-7)
+CONTENDERS = {
+    "auto": fit,
+    "Cholesky": partial(fit, solver="cholesky"),
+    "float32": partial(forced, Planner.float32_route),
+    "low rank": partial(forced, Planner.low_rank_route),
+}
+
+
+def race(data, kernel, alpha):
+    """The least seconds of each contender, and the route that auto takes."""
+    job = (kernel, alpha, *data())
+    expected, route = fit(*job)  # which also pays for fresh memory
+    least = dict.fromkeys(CONTENDERS, np.inf)
+    racing = list(CONTENDERS)
+    for _ in range(ROUNDS):
+        for name in racing:
+            start = time.perf_counter()
+            answer, _ = CONTENDERS[name](*job)
+            least[name] = min(least[name], time.perf_counter() - start)
+            assert abs(answer - expected).max() < 1e-7 * abs(expected).max()
+        racing = [name for name in racing if least[name] < OUT_OF_THE_RACE * least["auto"]]
+    return least, route
 
 
 diamonds = partial(table, "ggplot2/diamonds", ["price"])
@@ -115,16 +127,18 @@ hotels = partial(table, "modeldata/hotel_rates", ["avg_price_per_room"], drop=["
 earnings = partial(table, "AER/CPSSW8", ["earnings"])
 houses = partial(table, "ggplot2/txhousing", ["median", "sales"])
 health = partial(table, "AER/HealthInsurance", ["age"])
-deliveries = partial(table, "modeldata/deliveries", ["time_to_delivery"])
-storms = partial(table, "dplyr/storms", ["wind", "pressure"], drop=["name", "category"])
 films = partial(table, "ggplot2movies/movies", ["rating"], drop=["title", "budget", "mpaa"])
-visits = partial(table, "Ecdat/DoctorContacts", ["mdu"])
-crashes = partial(table, "DAAG/nassCDS", ["injSeverity"], drop=["caseid"])
-savings = partial(table, "wooldridge/k401ksubs", ["nettfa"])
 batting = partial(table, "plyr/baseball", ["r", "hr", "rbi"], drop=["id"])
-churn = partial(table, "modeldata/wa_churn", ["total_charges"])
-grades = partial(table, "mlmRev/Chem97", ["score"], drop=["school", "student"])
-smokers = partial(table, "AER/SmokeBan", ["age"])
+schools = partial(table, "mlmRev/Hsb82", ["mAch"], drop=["school"])
+households = partial(table, "Ecdat/VietNamI", ["lnhhexp"])
+wives = partial(table, "Ecdat/HI", ["whrswk"])
+training = partial(table, "causaldata/cps_mixtape", ["re78", "re75"], drop=["data_id"])
+drinkers = partial(table, "wooldridge/alcohol", ["educ"], drop=["educsq"])
+mothers = partial(table, "wooldridge/labsup", ["weeks", "hours", "labinc"])
+packages = partial(table, "modeldata/check_times", ["check_time"], drop=["package"])
+pupils = partial(table, "wooldridge/catholic", ["math12", "read12"], drop=["id"])
+doctors = partial(table, "COUNT/rwm5yr", ["docvis"], drop=["id"])
+vocabulary = partial(table, "carData/GSSvocab", ["vocab"])
 
 DESIGNED_ON = [
     ("MNIST, 10 targets", mnist, kl.RBF(), 0.03),
@@ -140,24 +154,41 @@ DESIGNED_ON = [
     ("houses, n=6500, 2 targets", partial(houses, 6500), kl.Polynomial(3, 1.0), 0.1),
     ("weather, n=10000, 3 targets", partial(weather, 10_000), kl.NTK(), 0.03),
     ("health, n=8000", partial(health, 8000), kl.RBF(), 0.03),
+    ("films, n=12000", partial(films, 12_000), kl.RBF(), 0.01),
+    ("batting, n=7000, 3 targets", partial(batting, 7000), kl.Polynomial(2, 1.0), 0.1),
     ("steep spectrum, n=10000", partial(gaussian, 10_000, 300, decay=1.5), kl.RBF(), 0.1),
     ("flower, n=11000, 30 targets", partial(patches, "flower.jpg", 6, 30, 11_000), kl.RBF(), 0.1),
     ("A1 with copies, n=9000", partial(repeated, 9000, 400, 0.2), kl.RBF(), 1e-3),
 ]
 UNTOUCHED = [
-    ("MNIST features, n=4800", partial(mnist_features, 300), kl.Laplace(), 0.01),
-    ("shifted MNIST, n=7500, 10 targets", partial(shifted_mnist, 1500), kl.NTK(), 0.3),
-    ("noisy digits, n=8785, 10 targets", partial(noisy_digits, 5), kl.RBF(), 1),
-    ("deliveries, n=9000", partial(deliveries, 9000), kl.RBF(), 0.1),
-    ("storms, n=9000, 2 targets", partial(storms, 9000), kl.Matern(2.5), 0.03),
-    ("films, n=12000", partial(films, 12_000), kl.RBF(), 0.01),
-    ("visits, n=10000", partial(visits, 10_000), kl.Laplace(), 1),
-    ("crashes, n=11000", partial(crashes, 11_000), kl.NTK(), 0.3),
-    ("savings, n=8500", partial(savings, 8500), kl.RBF(), 1e-4),
-    ("batting, n=7000, 3 targets", partial(batting, 7000), kl.Polynomial(2, 1.0), 0.1),
-    ("churn, n=6500", partial(churn, 6500), kl.Matern(), 1e-3),
-    ("grades, n=10000", partial(grades, 10_000), kl.RBF(), 0.3),
-    ("smokers, n=8000", partial(smokers, 8000), kl.NTK(2), 0.01),
-    ("patches, n=8000, 100 targets", partial(patches, "china.jpg", 8, 100, 8000), kl.RBF(), 1),
+    ("MNIST features, n=4800", partial(mnist_features, 1000), kl.Matern(), 0.3),
+    ("shifted MNIST, n=6500, 10 targets", partial(shifted_mnist, 1300), kl.RBF(), 1),
+    ("noisy digits, n=6988, 10 targets", partial(noisy_digits, 4), kl.Laplace(), 0.01),
+    ("schools, n=6900", partial(schools, 6900), kl.NTK(), 0.1),
+    ("households, n=12000", partial(households, 12_000), kl.RBF(), 0.03),
+    ("wives, n=9000", partial(wives, 9000), kl.Matern(2.5), 1),
+    ("training, n=10000, 2 targets", partial(training, 10_000), kl.RBF(), 1e-3),
+    ("drinkers, n=9500", partial(drinkers, 9500), kl.Polynomial(3, 1.0), 1),
+    ("mothers, n=11000, 3 targets", partial(mothers, 11_000), kl.Laplace(), 0.1),
+    ("packages, n=8000", partial(packages, 8000), kl.RBF(), 1e-4),
+    ("pupils, n=5500, 2 targets", partial(pupils, 5500), kl.RBF(), 0.3),
+    ("doctors, n=10000", partial(doctors, 10_000), kl.NTK(2), 0.01),
+    ("vocabulary, n=8500", partial(vocabulary, 8500), kl.Matern(), 0.1),
+    ("flower, n=7000, 100 targets", partial(patches, "flower.jpg", 7, 100, 7000), kl.RBF(), 0.3),
 ]
-CASES = [route_case(*job) for job in DESIGNED_ON] + [route_case(*job, " †") for job in UNTOUCHED]
+
+
+def main():
+    print("| Job | Route |", " | ".join(CONTENDERS), "| auto over the best |")
+    print("|---" * (len(CONTENDERS) + 3) + "|")
+    for jobs, mark in (DESIGNED_ON, ""), (UNTOUCHED, " †"):
+        for name, data, kernel, alpha in jobs:
+            least, route = race(data, kernel, alpha)
+            times = " | ".join(f"{seconds:.2f} s" for seconds in least.values())
+            ratio = least["auto"] / min(least.values())
+            title = f"{name}, {kernel!r}, alpha={alpha:g}{mark}"
+            print(f"| {title} | {route} | {times} | {ratio:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
