@@ -142,13 +142,16 @@ class Backend:
     tile_width = 1024  # the most columns, or rows, that one product computes
 
     def block_size(self, n: int) -> int:
-        """The side of the tiles of an n by n matrix: enough of them to keep threads busy."""
+        """The side of the tiles of an n by n matrix: enough of them to keep threads busy.
+
+        BLAS is quickest on multiples of 16, but not on powers of two, which collide in the cache.
+        """
         if n <= 1024:
             count = math.ceil(n / 160)
-            return math.ceil(n / count)
+            return min(16 * math.ceil(n / count / 16), n)
         if n <= 3500:
-            return 256
-        return 384 if n <= 7000 else 512
+            return 320
+        return 448 if n <= 7000 else 576
 
     def asarray(self, array: Array) -> Array:
         return np.asarray(array, dtype=np.float64)

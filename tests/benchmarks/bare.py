@@ -61,10 +61,20 @@ def factor_and_solve(y, dtype):
     return factor + REFINEMENTS * (solve + seconds(lambda: blas.dsymm(1, exact, targets)))
 
 
-def fit(X, y, X_test, *, factor):
-    """``factor`` is the type of the factorisation; None where a few iterations can replace it."""
-    total = inner_products(X, X_test) + exponentials(len(X) * (len(X) / 2 + len(X_test)))
-    return Timed(0, total + (factor_and_solve(y, factor) if factor else 0))
+def kernel_values(X, X_test):
+    return inner_products(X, X_test) + exponentials(len(X) * (len(X) / 2 + len(X_test)))
+
+
+def factored_fit(X, y, X_test, *, dtype):
+    return Timed(0, kernel_values(X, X_test) + factor_and_solve(y, dtype))
+
+
+def iterated_fit(X, y, X_test):
+    """With M: the Gram matrix of the columns, and products with K, X and Xᵀ in each iteration."""
+    iterations = len(kl.KernelRidge(kl.RBF(), 0.1, False).fit(X, y).residuals_)
+    K = np.ones((len(X), len(X)), order="F")
+    step = seconds(lambda: blas.dsymv(1, K, y)) + 2 * seconds(lambda: blas.dgemv(1, X.T, y))
+    return Timed(0, kernel_values(X, X_test) + inner_products(X.T) + iterations * step)
 
 
 def matrix(X, y, X_test):

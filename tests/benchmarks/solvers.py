@@ -265,7 +265,8 @@ def large_case(n, p, note, **options):
 
 ALL = ("scikit-learn", "himalaya", "GPyTorch")
 SCIKIT_LEARN = {"scikit-learn": scikit_learn}
-DOUBLE, SINGLE, NO_FACTOR = (partial(bare.fit, factor=of) for of in (np.float64, np.float32, None))
+DOUBLE = partial(bare.factored_fit, dtype=np.float64)
+SINGLE = partial(bare.factored_fit, dtype=np.float32)
 CASES = [
     fit_case(100, 10, 1, ALL, floor=DOUBLE),
     fit_case(300, 300, 1, ALL, floor=DOUBLE),
@@ -273,8 +274,8 @@ CASES = [
     fit_case(3000, 1500, 2, ALL, floor=SINGLE),
     fit_case(3000, 1500, 2, note=", 100 targets", floor=DOUBLE, targets=(100,)),
     fit_case(5000, 10, 2),
-    fit_case(10_000, 1500, 5, floor=NO_FACTOR),
-    fit_case(10_000, 300, 8, ("scikit-learn", "GPyTorch")),
+    fit_case(10_000, 1500, 5, floor=bare.iterated_fit),
+    fit_case(10_000, 300, 8, ("scikit-learn", "GPyTorch"), floor=bare.iterated_fit),
     fit_case(10_000, 300, 3, note=", decaying spectrum", decay=1.5),
     fit_case(10_000, 300, 2, note=", 100 targets", floor=SINGLE, targets=(100,)),
     fit_case(20_000, 500, 2),
@@ -381,6 +382,7 @@ CASES = [
         our_sparse_ridge,
         {"scikit-learn": their_sparse_ridge},
         2,
+        bare=bare.sparse_linear,
     ),
     Case(
         "Linear tuning, 20 alphas, sparse words, n=100000, p=1000",
