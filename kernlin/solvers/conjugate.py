@@ -20,7 +20,7 @@ TRUE_TOLERANCE = 1e-8  # for a residual that is computed afresh, and so has roun
 DIVERGED = 1e8
 
 # A rounded matrix is half as much to read, but the residual must now and then be computed afresh.
-FEWEST_ROUNDED_ITERATIONS = 12  # that pay for the copy
+FEWEST_ROUNDED_ITERATIONS = 25  # for which the time saved is worth the memory
 TRUSTED_FALL = 1e-3  # of the residual, from one such time to the next
 
 # Iterations get a trial, and then go on while their pace promises an end within their worth.
