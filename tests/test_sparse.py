@@ -1,6 +1,7 @@
 """Sparse input gives the answers of dense input, and is never made dense."""
 
 import pickle
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -12,8 +13,13 @@ from sklearn.linear_model import Ridge, RidgeCV
 from threadpoolctl import threadpool_limits
 
 import kernlin as kl
+from kernlin._arrays import get_backend, to_numpy
 from kernlin._scaling import departures
 from kernlin._sparse import SparseRows, inner_products, squared_norms
+from kernlin.kernels.tiles import KernelTiles
+from kernlin.solvers.implicit import ImplicitSolver
+from kernlin.solvers.primal import PrimalSolver
+from kernlin.solvers.system import RidgeSystem
 from kernlin.solvers.tuning.screening import dependence
 from tests.references import assert_close, peak_bytes
 
@@ -211,6 +217,34 @@ def test_a_linear_kernel_needs_neither_a_matrix_nor_dense_rows(p, any_device, rn
     assert peak < 0.4 * 8 * 20_000 * 400
     peer = Ridge(3.0 * p, solver="lsqr", tol=1e-14).fit(X, y, weights)
     assert_close(model.predict(X[:99]), peer.predict(X[:99]), 1e-8)
+
+
+@pytest.mark.parametrize("solver", [partial(ImplicitSolver, worth=np.inf), PrimalSolver])
+def test_linear_solvers_take_centred_rows_and_fixed_columns(solver, any_device, rng):
+    raw = tall_table(rng, 400)
+    X = SparseRows(raw) - raw.mean(axis=0)
+    columns = np.column_stack([np.ones(400), raw[:, 45], rng.random(400)])
+    Y = raw[:, 3:5] + rng.standard_normal((400, 2))
+    weights = rng.uniform(0.5, 2, 400)
+    dense = np.asarray(X)
+    matrix = dense @ dense.T / X.shape[1] + np.diag(0.1 / weights)
+    bordered = np.block([[matrix, columns], [columns.T, np.zeros((3, 3))]])
+    expected = np.linalg.solve(bordered, np.vstack([Y, np.zeros((3, 2))]))
+
+    backend = get_backend(any_device)
+    tiles = KernelTiles(kl.Linear(), X, backend=backend)
+    system = RidgeSystem(tiles, 0.1, backend.asarray(weights), backend.asarray(columns))
+    found = solver(system).solve(backend.asarray(Y))
+    assert_close(to_numpy(found.dual), expected[:400], 1e-8)
+    assert_close(to_numpy(found.unpenalised), expected[400:], 1e-8)
+
+
+def test_a_linear_kernel_on_empty_rows_predicts_the_mean(rng):
+    X, y = scipy.sparse.csr_array((3000, 20)), rng.random(3000)
+    for model in kl.KernelRidge(kl.Linear()), kl.KernelRidgeCV(kl.Linear()):
+        mean, std = model.fit(X, y).predict(X[:2], return_std=True)
+        assert_close(mean, np.full(2, y.mean()))
+        assert (std > 0).all()
 
 
 def tall_table(rng, n):

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernlin._arrays import Array, blocks, to_numpy
 from kernlin._memory import FLOAT_BYTES
-from kernlin._sparse import Inputs, is_sparse
+from kernlin._sparse import Inputs, is_sparse, numbers_per_row
 from kernlin.kernels.tiles import KernelTiles, Tiles
 from kernlin.solvers.factored import centred_sparse
 from kernlin.solvers.singular import (
@@ -28,6 +28,7 @@ from kernlin.solvers.system import ROUND_OFF, RidgeSystem, Solution, column_dots
 # At the peak of the decomposition:
 COPIES_OF_X = 4
 SQUARE_MATRICES = 12  # of side p
+TALL_COLUMNS = 128  # of n numbers each, when sparse rows are tuned on
 NEARLY_SPANNED = 0.9999  # a row's leverage
 
 
@@ -64,8 +65,9 @@ class PrimalSolver(SpectralSolver):
         n, p = X.shape
         if not is_sparse(X) or n <= p:
             return None
-        needed = SQUARE_MATRICES * FLOAT_BYTES * p * p
-        self.system.require_memory(needed, f"A linear fit to {p} columns")
+        per_row = TALL_COLUMNS + COPIES_OF_X * numbers_per_row(X)
+        needed = FLOAT_BYTES * (SQUARE_MATRICES * p * p + per_row * n)
+        self.system.require_memory(needed, f"A linear fit to {n} rows of {p} columns")
         features, self.feature_means = centred_sparse(self.system, X)
         return svd_from_gram(features, self.system.backend)
 
@@ -92,7 +94,8 @@ class PrimalSolver(SpectralSolver):
         spanned = np.flatnonzero(to_numpy(leverage) > NEARLY_SPANNED)
         is_nearly = np.zeros(len(spanned), dtype=bool)
         parts = [backend.empty(n, 0)]
-        for part in blocks(len(spanned), COLUMNS_AT_ONCE) if len(self.values) < n - q else []:
+        has_null_space = len(self.values) < n - q
+        for part in blocks(len(spanned) if has_null_space else 0, COLUMNS_AT_ONCE):
             units = np.arange(n)[:, None] == spanned[part]
             rests = self._project_out_span(backend.asarray(units))
             is_nearly[part] = to_numpy(column_dots(rests, rests)) > NULL_SINGULAR_VALUE**2
