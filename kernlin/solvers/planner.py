@@ -16,7 +16,7 @@ from kernlin._arrays import Array
 from kernlin._memory import FLOAT_BYTES, memory_budget
 from kernlin.solvers import costs
 from kernlin.solvers.cholesky import Cholesky, float32_error
-from kernlin.solvers.conjugate import expected_iterations
+from kernlin.solvers.conjugate import SHORTEST_TRIAL, expected_iterations
 from kernlin.solvers.implicit import is_sparse_linear
 from kernlin.solvers.preconditioners import Features, Woodbury, low_rank_features, sampled_error
 from kernlin.solvers.system import RidgeSystem
@@ -26,7 +26,7 @@ FEWEST_ITERATIONS = 14  # a low-rank route that would lose even with so few is n
 FEWEST_UNAIDED_ITERATIONS = 50  # likewise, without a preconditioner
 SPARSE_SLOWDOWN = 8  # of a product, for each stored number
 OPTIMISM = 1.4  # how many times more iterations real data take than a sample suggests
-ROWS_PER_LANDMARK = 14  # Nyström's preconditioner then costs about a sixth of a float32 factor
+ROWS_PER_LANDMARK = 14  # Nyström's preconditioner then costs about a fifth of a float32 factor
 
 # Products with a float32 copy of the matrix:
 LARGEST_ROUNDING = 0.01  # as a float32 factor's error is measured
@@ -55,6 +55,11 @@ class Route(NamedTuple):
     @property
     def cost(self) -> float:
         return self.setup_cost + self.step_cost * self.iterations
+
+    @property
+    def stake(self) -> float:
+        """What is lost if its trial fails."""
+        return self.setup_cost + self.step_cost * SHORTEST_TRIAL
 
 
 class Planner:
@@ -111,9 +116,12 @@ class Planner:
         return route if route.cost < cost_to_beat and route.bytes <= self.spare_bytes else None
 
     def low_rank_route(self, cost_to_beat: float = np.inf) -> Route | None:
-        """The most promising route whose preconditioner is a diagonal plus low rank."""
+        """The most promising route whose preconditioner is a diagonal plus low rank.
+
+        Close contests are as often lost as won, so it must promise to save more than its stake.
+        """
         routes = self._low_rank_routes(cost_to_beat)
-        winners = [route for route in routes if route.cost < cost_to_beat]
+        winners = [route for route in routes if route.cost + route.stake < cost_to_beat]
         return min(winners, key=attrgetter("cost"), default=None)
 
     def _low_rank_routes(self, cost_to_beat: float) -> Iterator[Route]:

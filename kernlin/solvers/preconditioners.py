@@ -30,7 +30,7 @@ TINY = 1e-100  # does the same if K and alpha are both zero
 SAMPLE_ROWS = 160  # on which an approximation is tried
 USUAL_SHARE = 0.97
 ROUNDS = 10  # in which landmarks are drawn
-THIN_SLOWDOWN = 1.25  # of the products in one round
+THIN_SLOWDOWN = 2.0  # of the products in one round
 TILES_AT_ONCE = 8  # the size of a block of U
 
 

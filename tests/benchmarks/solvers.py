@@ -103,12 +103,12 @@ def gamma(X):
     return 0.5 / X.shape[1]
 
 
-def ours(X, y, X_test, **options):
-    return kl.KernelRidge(kl.RBF(), ALPHA, False, **options).fit(X, y).predict(X_test)
+def ours(X, y, X_test, alpha=ALPHA, **options):
+    return kl.KernelRidge(kl.RBF(), alpha, False, **options).fit(X, y).predict(X_test)
 
 
-def scikit_learn(X, y, X_test):
-    return KernelRidge(ALPHA, kernel="rbf", gamma=gamma(X)).fit(X, y).predict(X_test)
+def scikit_learn(X, y, X_test, alpha=ALPHA):
+    return KernelRidge(alpha, kernel="rbf", gamma=gamma(X)).fit(X, y).predict(X_test)
 
 
 def himalaya(X, y, X_test):
@@ -296,6 +296,15 @@ CASES = [
         partial(in_float32, partial(gaussian, 10_000, 768, decay=1)),
         ours,
         SCIKIT_LEARN,
+        2.5,
+        1e-2,
+        bare=SINGLE,
+    ),
+    Case(
+        "Fit, float32, the same with λ=0.03",
+        partial(in_float32, partial(gaussian, 10_000, 768, decay=1)),
+        partial(ours, alpha=0.03),
+        {"scikit-learn": partial(scikit_learn, alpha=0.03)},
         2.5,
         1e-2,
         bare=SINGLE,
