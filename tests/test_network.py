@@ -88,7 +88,7 @@ def test_training_follows_float64_autograd(kernel, p, batch_size, fit_intercept,
         (KERNELS[0], (), 2500),
         (KERNELS[1], (), 2001),
         (KERNELS[0], (2,), 2048),
-        (KERNELS[3], (), 128),
+        *[(deep, (), 128) for deep in KERNELS[2:]],
     ],
     ids=name,
 )
@@ -142,6 +142,18 @@ def test_a_triton_that_cannot_launch_leaves_the_work_to_torch(depth, float16, mo
         model.fit(X, y)
     launch.assert_called_once()
     np.testing.assert_array_equal(model.predict(X_test), expected)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("kernel", KERNELS, ids=name)
+def test_triton_does_launch_on_a_gpu(kernel, monkeypatch):
+    """Its failure is silent, and would leave the other tests to check torch's steps alone."""
+    pytest.importorskip("triton")
+    unfused = mock.Mock(side_effect=training.HalfDescent)
+    monkeypatch.setattr(training, "HalfDescent", unfused)
+    X, y, _ = data(20, 8)
+    assert kl.WideNetwork(kernel, 32, epochs=3, precision="mixed").fit(X, y).precision_ == "mixed"
+    unfused.assert_not_called()
 
 
 @pytest.fixture
