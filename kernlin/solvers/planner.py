@@ -75,8 +75,11 @@ class Planner:
         wanted = 2 * self.matrix_bytes + self.working_bytes  # with room for any preconditioner
         budget = memory_budget(wanted, backend, max_memory=system.max_memory)
         self.spare_bytes = budget - self.working_bytes
-        can_factorise = self.matrix_bytes <= self.spare_bytes
-        self.cholesky_cost = self.costs.cholesky(system.n, k) if can_factorise else np.inf
+        self.cholesky_cost = self._cholesky_cost(self.costs)
+
+    def _cholesky_cost(self, prices: costs.Costs) -> float:
+        fits = self.matrix_bytes <= self.spare_bytes
+        return prices.cholesky(self.system.n, self.k) if fits else np.inf
 
     def require_room_to_iterate(self) -> None:
         n = self.system.n
@@ -89,8 +92,9 @@ class Planner:
         if not (is_sparse_linear(system) and system.alpha):
             return 0.0
         stored = system.n * system.tiles.numbers_per_row
-        step_cost = SPARSE_SLOWDOWN * self.costs.product(2 * stored, self.k) + self.costs.latency
-        worth = self.cholesky_cost / step_cost
+        host = costs.CPU  # which multiplies sparse rows on either route, whatever the device
+        step_cost = SPARSE_SLOWDOWN * host.product(2 * stored, self.k) + host.latency
+        worth = self._cholesky_cost(host) / step_cost
         return worth if worth > FEWEST_UNAIDED_ITERATIONS else 0.0
 
     def routes(self) -> list[Route]:
