@@ -1,5 +1,5 @@
 # Every target creates .venv when it is missing or older than the requirements.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEERS_INSTALLED := .venv/.peers-installed
@@ -42,7 +42,7 @@ figures: $(INSTALLED)
 	$(BIN)/python -m book.results $(ARGS)
 
 # Matplotlib warns if its font cache is slow to build, which would fail a chapter. So build it here.
-$(INSTALLED): requirements.txt pyproject.toml
+$(INSTALLED): requirements.txt pyproject.toml .python-version
 	@$(PYTHON) .ci/check_platform.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --requirement requirements.txt --editable .

@@ -1,7 +1,6 @@
 """Where the book can be installed, and what make does where it cannot."""
 
 import platform
-import re
 import runpy
 import shutil
 import subprocess
@@ -15,7 +14,7 @@ CHECK = runpy.run_path(ROOT / ".ci" / "check_platform.py")
 
 LINUX = {
     "python_implementation": "CPython",
-    "python_version": "3.11.0",
+    "python_version": "3.14.0",
     "system": "Linux",
     "machine": "x86_64",
     "libc_ver": ("glibc", "2.28"),
@@ -45,7 +44,7 @@ def test_a_supported_machine_passes(machine, monkeypatch):
 @pytest.mark.parametrize(
     "machine",
     [
-        LINUX | {"python_version": "3.10.13"},
+        LINUX | {"python_version": "3.13.5"},
         LINUX | {"python_version": "3.15.0"},
         LINUX | {"python_implementation": "PyPy"},
         LINUX | {"libc_ver": ("glibc", "2.17")},
@@ -59,12 +58,9 @@ def test_any_other_is_told_what_is_supported(machine, monkeypatch):
     assert "They need CPython" in check_on(machine, monkeypatch)
 
 
-def test_the_workflow_and_the_message_name_the_oldest_and_the_newest_python():
-    oldest, newest = (f"3.{CHECK[end][1]}" for end in ["OLDEST_PYTHON", "NEWEST_PYTHON"])
-    workflow = (ROOT / ".github" / "workflows" / "book.yml").read_text()
-    assert f'python: ["{oldest}", "{newest}"]' in workflow
-    assert re.findall(r"matrix.python == '(.*)'", workflow) in ([oldest], [newest])
-    assert f"CPython {oldest} to {newest}" in CHECK["SUPPORTED"]
+@pytest.mark.parametrize("page", ["book/index.md", "book/_templates/take-home.html"])
+def test_readers_are_told_to_use_the_books_python(page):
+    assert f"python{CHECK['PYTHON']} -m venv" in (ROOT / page).read_text()
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")
@@ -72,7 +68,7 @@ def test_the_workflow_and_the_message_name_the_oldest_and_the_newest_python():
 def test_make_stops_before_it_creates_anything(target, tmp_path):
     checkout = tmp_path / "checkout"
     shutil.copytree(ROOT / ".ci", checkout / ".ci")
-    for name in ["Makefile", "requirements.txt", "pyproject.toml"]:
+    for name in ["Makefile", "requirements.txt", "pyproject.toml", ".python-version"]:
         shutil.copy(ROOT / name, checkout)
     before = sorted(checkout.rglob("*"))
     too_new = tmp_path / "too_new.py"

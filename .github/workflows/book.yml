@@ -18,21 +18,19 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 40
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.14"] # the oldest and the newest that .ci/check_platform.py allows
     steps:
       - uses: actions/checkout@v7
       - uses: actions/setup-python@v7
         with:
-          python-version: ${{ matrix.python }}
+          python-version: "3.15" # for the wheel alone
+      - uses: actions/setup-python@v7
+        with:
+          python-version-file: .python-version
           cache: pip
       - run: .ci/run
         env:
           REPOSITORY_URL: ${{ github.server_url }}/${{ github.repository }} # for the book's footer
-      - if: matrix.python == '3.11' # one copy of the book is enough to publish
-        uses: actions/upload-pages-artifact@v5
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 ARCHIVE = "_static/kernlin-source.zip"
 # Only what is named here is published, so a build product or a stray file is not.
-TOP_FILES = ["*.md", "_*.yml", "requirements*.txt", "pyproject.toml", "Makefile", ".gitignore"]
+TOP_FILES = ["*.md", "_*.yml", "requirements*.txt", "pyproject.toml", "Makefile"]
+TOP_FILES += [".gitignore", ".python-version"]
 FOLDERS = {
     ".ci": ["*"],
     ".github": ["*.yml"],
