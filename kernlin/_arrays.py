@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-Array: TypeAlias = Any  # a NumPy array or a torch tensor
+type Array = Any  # a NumPy array or a torch tensor
 
 # SciPy's triangular routines are slow and hold the GIL, so they get no larger block than this.
 LARGEST_TRIANGULAR_SOLVE = 96

@@ -59,7 +59,7 @@ def call_in_child(function: Callable[[Any], Any], argument: Any) -> Any:
             child.stdin.close()
             del argument  # the child has a copy, and this one may be large
             outcome = pickle.load(child.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+        except BrokenPipeError, EOFError, pickle.UnpicklingError:
             raise RuntimeError(
                 "The process that was decomposing a matrix ended early, perhaps for lack of memory."
             ) from None

@@ -5,7 +5,7 @@ most code need not know which of the two it holds. ``np.asarray`` makes a dense 
 """
 
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array, hstack, vstack
@@ -154,7 +154,7 @@ class SparseRows:
         return type(self)(stored)
 
 
-Inputs: TypeAlias = Any  # rows (n, p), in an array or in :class:`SparseRows`
+type Inputs = Any  # rows (n, p), in an array or in :class:`SparseRows`
 
 
 def is_sparse(X: Inputs) -> bool:

@@ -93,16 +93,15 @@ def _hold_blas_to_one_thread() -> None:
 
 
 def _set_threads(library: Any, count: int) -> None:
-    # From version 3.8, threadpoolctl obeys only the first thread that asked, until it is released.
-    release = getattr(library, "clear_controlling_thread", lambda force: None)
-    release(force=True)
+    # threadpoolctl obeys only the first thread that asked, until it is released.
+    library.clear_controlling_thread(force=True)
     library.set_num_threads(count)
-    release(force=True)
+    library.clear_controlling_thread(force=True)
 
 
 class _ThisThread(threading.local):
     borrowing = False
-    job: "_Job | None" = None  # the parallel map for which this thread is working
+    job: _Job | None = None  # the parallel map for which this thread is working
 
 
 _loan = _Loan()

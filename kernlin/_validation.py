@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from functools import wraps
 from numbers import Real
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import scipy.linalg
@@ -15,8 +15,6 @@ from kernlin._arrays import NUMPY, add_to_diagonal, namespace, to_numpy
 from kernlin._memory import FLOAT_BYTES, require_memory
 from kernlin._sparse import Inputs, SparseRows, is_sparse
 from kernlin._threads import borrow_threads
-
-Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 NUMERIC_KINDS = "biuf"  # NumPy's letters for booleans, integers and floats
 TIME_KINDS = "Mm"  # and for dates and durations
@@ -312,7 +310,7 @@ def prediction_data(model: Any, X: Any) -> Inputs:
     return matrix
 
 
-def atomic(fit: Fit) -> Fit:
+def atomic[Fit: Callable[..., Any]](fit: Fit) -> Fit:
     """Make a ``fit`` that fails, or is interrupted, leave the model as it found it."""
 
     @wraps(fit)

@@ -266,7 +266,7 @@ def test_one_step_size_gives_the_kernel_and_the_network_the_same_path():
     path = X, y, X_test, [20, 0, 1, 5, 1], 0.02, 0.5
     network = kl.predict_by_step(kl.WideNetwork(width=32_000, random_state=0), *path)
     limit = kl.predict_by_step(kl.KernelRidge(kl.NTK()), *path)
-    assert max(map(gap, network, limit)) < 0.03
+    assert max(map(gap, network, limit, strict=True)) < 0.03
     np.testing.assert_allclose(network[1], y.mean(), atol=1e-5)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter, call
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 
 
 # Ridge and the best kernel have a trial at each size of the learning curve, the rest at the last.
-Trials: TypeAlias = dict[str, list[Trial]]
+type Trials = dict[str, list[Trial]]
 
 
 def curve_sizes(n: int) -> list[int]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class Fold:
         return LEARNT in self.choices and self.choices[RIDGE].scales is self.choices[LEARNT].scales
 
 
-Pass: TypeAlias = list[tuple[Fold, Trials]]
+type Pass = list[tuple[Fold, Trials]]
 
 
 def cross_validate(

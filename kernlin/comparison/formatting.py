@@ -1,11 +1,11 @@
 """Numbers and tables, as text and as HTML."""
 
 from html import escape
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-Table: TypeAlias = list[list[str]]  # the header, then the other rows
+type Table = list[list[str]]  # the header, then the other rows
 
 
 class Notation(NamedTuple):

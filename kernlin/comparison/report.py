@@ -1,5 +1,7 @@
 """The result of a comparison, as attributes, text, HTML and a figure."""
 
+from __future__ import annotations
+
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -254,7 +256,7 @@ class Comparison:
             summary += f", {len(shown)} of {len(ridge)}"
         return f"<details><summary>{summary}</summary>{html_table(rows)}</details>"
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Axes | None = None) -> Axes:
         """Draw the learning curves in their 90% bands, on ``ax`` or the current axes; return it.
 
         Every model is tuned afresh at each size. With class labels, two stars mark the logistic
@@ -272,7 +274,7 @@ class Comparison:
         self._frame(ax)
         return ax
 
-    def _frame(self, ax: "Axes") -> None:
+    def _frame(self, ax: Axes) -> None:
         ax.set(xlabel="training rows", ylabel="held-out $R^2$", xscale="log")
         ax.set_xticks(self.sizes, [f"{size:,}" for size in self.sizes])
         ax.set_xticks([], minor=True)

@@ -184,4 +184,4 @@ def _look_like_codes(numbers: np.ndarray) -> bool:
     whole = np.array_equal(distinct, np.rint(distinct))
     few = 1 < len(distinct) <= MOST_CODES and counts.mean() >= FEWEST_ROWS_PER_CODE
     tapers = len(distinct) >= FEWEST_VALUES_IN_TAPER and counts[-1] < TAPER_SHARE * counts.mean()
-    return whole and few and not tapers
+    return bool(whole and few and not tapers)

@@ -189,7 +189,7 @@ class Function(Activation):
         with np.errstate(all="ignore"):
             try:
                 values = self.function(u.copy())  # a copy, since the function may work in place
-            except (TypeError, AttributeError):  # torch's functions refuse arrays
+            except TypeError, AttributeError:  # torch's functions refuse arrays
                 values = self.function(import_torch().from_numpy(u.copy()))
         return to_numpy(values)
 

@@ -111,7 +111,7 @@ class Kernel(BaseEstimator):
         a = mean_squares(as_inputs(X))
         return self.g(a, a, a)
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: Any) -> Kernel:
         if isinstance(other, Kernel):
             return Sum(self, other)
         if not isinstance(other, Real):
@@ -120,19 +120,19 @@ class Kernel(BaseEstimator):
             return self
         return Shifted(self, float(other))
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         if isinstance(other, Kernel):
             return Product(self, other)
         if not isinstance(other, Real):
             return NotImplemented
         return Scaled(self, float(other))
 
-    def __truediv__(self, other: Any) -> "Kernel":
+    def __truediv__(self, other: Any) -> Kernel:
         if not isinstance(other, Real):
             return NotImplemented
         return Scaled(self, 1 / float(other))
 
-    def __pow__(self, other: Any) -> "Kernel":
+    def __pow__(self, other: Any) -> Kernel:
         if not isinstance(other, Real):
             return NotImplemented
         return Power(self, float(other))

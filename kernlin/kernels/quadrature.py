@@ -195,7 +195,7 @@ def _look_up(table: np.ndarray, nodes: list[np.ndarray], points: list[np.ndarray
     moments = np.empty((len(table), count))
     for part in blocks(count, LOOK_UPS_AT_ONCE):
         some_points = [coordinate[part] for coordinate in points]
-        along_a, along_angle, along_b = map(interpolation, nodes, some_points)
+        along_a, along_angle, along_b = map(interpolation, nodes, some_points, strict=True)
         slices = np.tensordot(along_angle, table, axes=(1, 1))
         moments[:, part] = np.einsum("mfrs,mr,ms->fm", slices, along_a, along_b, optimize=True)
     return moments

@@ -59,11 +59,11 @@ class Tiles(ABC):
     def diagonal(self, rows: slice = ALL) -> Array:
         """k(x, x) for the input x of each of these rows."""
 
-    def at(self, X: Array, diagonal: Array | None = None) -> "Tiles":
+    def at(self, X: Array, diagonal: Array | None = None) -> Tiles:
         """The matrix (m, n) of m test rows, if this is the matrix of n training rows."""
         raise NotImplementedError
 
-    def among(self, rows: Array) -> "Tiles":
+    def among(self, rows: Array) -> Tiles:
         """The matrix of some of the training rows."""
         raise NotImplementedError
 

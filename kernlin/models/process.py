@@ -113,7 +113,7 @@ class GaussianProcess(MaybePrecomputed, Regressor):
         self._test_columns = rows.test_columns
         self._target_shape = rows.y.shape[1:]
 
-        reports = list(map(self._report, self._fits, as_columns(rows.y).T))
+        reports = list(map(self._report, self._fits, as_columns(rows.y).T, strict=True))
         for name in reports[0]:
             values = [report[name] for report in reports]
             setattr(self, name, np.array(values) if rows.y.ndim == 2 else values[0])

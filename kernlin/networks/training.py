@@ -8,7 +8,6 @@ clean float64 arrays, of which X may be sparse.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -23,8 +22,6 @@ from kernlin.networks.loop import Diverged, Loop
 from kernlin.networks.runtime import computing_on
 from kernlin.networks.settings import Settings
 from kernlin.solvers.unpenalised import Unpenalised, intercept_columns
-
-Result = TypeVar("Result")
 
 SPAN_ROWS_PER_INPUT = 1.4  # with fewer training rows, a step in their span is the faster
 RETRIES = 4  # after an automatic step size has diverged
@@ -116,7 +113,7 @@ class Problem:
         bound = (abs(probe) @ abs(self.Y)).max()
         return tuning.stable_order(probe @ self.Y, bound).argsort()
 
-    def at_stable_rate(self, run: Callable[[float], Result]) -> Result:
+    def at_stable_rate[Result](self, run: Callable[[float], Result]) -> Result:
         """``run(learning_rate)``, at the settings' rate or at an automatic one that is stable."""
         if self.settings.learning_rate is not None:
             return run(self.settings.learning_rate)

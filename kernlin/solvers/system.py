@@ -107,7 +107,7 @@ class Solution(NamedTuple):
     slopes: Array | None = None
 
     @classmethod
-    def side_by_side(cls, fits: Sequence["Solution"]) -> Self:
+    def side_by_side(cls, fits: Sequence[Solution]) -> Self:
         """The fit to all their targets. It has slopes only if each of them has."""
         duals, unpenalised, slopes = zip(*fits, strict=True)
         hstack = namespace(duals[0]).hstack

@@ -1,7 +1,7 @@
 """The transformer that turns a table into numbers."""
 
 from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from sklearn import config_context
@@ -19,7 +19,7 @@ from kernlin.tables.kinds import CATEGORY, DATE, IDENTIFIER, WORDS, Kind, find_k
 from kernlin.tables.values import as_days, as_number, convert
 
 # For each encoded column: the position of its source, and its level, word or part of a date.
-Layout: TypeAlias = list[tuple[int, str]]
+type Layout = list[tuple[int, str]]
 
 MOST_LEVELS = 100  # of a category; the rarest share one column
 FEWEST_ROWS_OF_LEVEL = 2

@@ -12,7 +12,7 @@ the cost.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,8 @@ from kernlin.solvers.cholesky import CholeskySolver
 from kernlin.solvers.spectral import SpectralSolver
 from kernlin.solvers.system import Solution
 
-Block: TypeAlias = tuple[np.ndarray, np.ndarray]  # the rows left out, and a mask of those scored
-Split: TypeAlias = tuple[np.ndarray, np.ndarray]  # the training rows and the test rows
+type Block = tuple[np.ndarray, np.ndarray]  # the rows left out, and a mask of those scored
+type Split = tuple[np.ndarray, np.ndarray]  # the training rows and the test rows
 
 # A model that must be refitted for each split has its rows cut into parts, and holds out only some.
 PARTS = 4

@@ -79,7 +79,7 @@ class ScaleProblem:
         self.X = X
         self.task = task
 
-    def on_rows(self, rows: np.ndarray) -> "ScaleProblem":
+    def on_rows(self, rows: np.ndarray) -> ScaleProblem:
         return ScaleProblem(self.kernel, self.X[rows], self.task.on_rows(rows))
 
     def tiles(self, log_scales: np.ndarray) -> KernelTiles:

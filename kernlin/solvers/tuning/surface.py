@@ -38,7 +38,7 @@ class Step(NamedTuple):
     width: float = 0
     ridge: float = 0
 
-    def reversed(self) -> "Step":
+    def reversed(self) -> Step:
         return Step(-self.width, -self.ridge)
 
 
@@ -52,7 +52,7 @@ class Point(NamedTuple):
     width: float  #: length scales are multiplied by 2 ** width
     ridge: float  #: alpha is 10 ** (ridge / 2) times the variance of the kernel's features
 
-    def moved(self, step: Step) -> "Point":
+    def moved(self, step: Step) -> Point:
         return Point(self.per_column, self.width + step.width, self.ridge + step.ridge)
 
 
