@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 import kernlin as kl
 from tests.stored.record import answers, data
@@ -69,3 +69,22 @@ def test_a_stored_object_can_be_shown_and_used_again(name):
     if isinstance(stored, kl.Kernel):
         stored = kl.KernelRidge(stored)
     assert clone(stored).fit(X, y).predict(X).shape == y.shape
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+@pytest.mark.parametrize(
+    "winner", ["kernel wins", "ridge wins", "kernel wins on classes", "logistic wins"]
+)
+def test_a_stored_winner_can_be_shown_and_refits_to_itself(winner):
+    model = pickle.loads(RECORDS[f"format-1: {winner}"][0]).model
+    X, flat, bent = data()
+    y = {
+        "kernel wins": bent,
+        "ridge wins": flat,
+        "kernel wins on classes": np.where(bent > 0, "up", "down"),
+        "logistic wins": np.digitize(flat, [-0.5, 0.5]),
+    }[winner]
+    assert repr(model)
+    refitted = clone(model).fit(X, y)
+    method = "decision_function" if is_classifier(model) else "predict"
+    np.testing.assert_allclose(getattr(refitted, method)(X), getattr(model, method)(X), atol=1e-6)

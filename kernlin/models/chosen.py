@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone, is_classifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.utils.metaestimators import available_if
 
 from kernlin._arrays import as_columns
@@ -131,7 +132,8 @@ class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
         self.classes_, codes = encode(y, "y", len(X))
         weights = np.full(len(X), self.weight)
         self._origin = X.offset if is_sparse(X) else None
-        self.estimator_ = clone(self.estimator).fit(self._moved(X), codes, weights)
+        targets = codes if is_classifier(self.estimator) else np.eye(len(self.classes_))[codes]
+        self.estimator_ = clone(self.estimator).fit(self._moved(X), targets, weights)
         return self
 
     def _moved(self, X: Inputs) -> Any:
@@ -164,3 +166,16 @@ class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted."""
         return share_correct(self.predict(X), y, sample_weight)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: _renewed(value) for name, value in state.items()})
+
+
+def _renewed(stored: Any) -> Any:
+    """A logistic regression stored before scikit-learn 1.10 has ``C``, and lacks ``alpha``."""
+    if not isinstance(stored, LogisticRegression) or hasattr(stored, "alpha"):
+        return stored
+    model = LogisticRegression(alpha=1 / stored.C)
+    retired = [name for name, value in model.get_params().items() if value == "deprecated"]
+    vars(model).update({name: value for name, value in vars(stored).items() if name not in retired})
+    return model

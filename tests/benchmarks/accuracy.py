@@ -49,7 +49,7 @@ LARGEST_SHORTFALL = 0.02
 RIDGE_ALPHAS = np.logspace(-10, 4, 57)  # times the number of columns
 KERNEL_ALPHAS = np.logspace(-8, 3, 34)
 LENGTH_SCALES = 2.0 ** np.arange(-2, 5)
-LOGISTIC_CS = np.logspace(-4, 4, 17)
+LOGISTIC_ALPHAS = np.logspace(4, -4, 17)
 LOGISTIC_ITERATIONS = 2000
 SVC_CS = np.logspace(-1, 3, 5)
 SVC_GAMMAS = np.logspace(-2, 1, 4)  # divided by the number of columns
@@ -144,7 +144,8 @@ def inner_folds():
 
 def tuned_logistic(X, y, X_new):
     model = LogisticRegression(max_iter=LOGISTIC_ITERATIONS)
-    search = GridSearchCV(model, {"C": LOGISTIC_CS}, scoring="neg_log_loss", cv=inner_folds())
+    grid = {"alpha": LOGISTIC_ALPHAS}
+    search = GridSearchCV(model, grid, scoring="neg_log_loss", cv=inner_folds())
     return make_pipeline(StandardScaler(), search).fit(X, y).predict_proba(X_new)
 
 

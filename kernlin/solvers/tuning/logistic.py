@@ -70,5 +70,4 @@ def _fit(
     codes = np.append(indicators.argmax(axis=1), np.arange(class_count))
     weights = np.append(np.ones(n), np.full(class_count, FAINT_WEIGHT))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        # The weights set the penalty, whose own name differs between scikit-learn's versions.
-        model.fit(X, codes, sample_weight=weights / alpha)
+        model.set_params(alpha=alpha).fit(X, codes, sample_weight=weights)
