@@ -5,8 +5,6 @@
 Weights are kept as their displacement θ − θ₀, and the initial pre-activations are computed once.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +46,8 @@ class Visit(NamedTuple):
 
     layer: Layer
     weights: Tensor
-    a: Tensor  # its input, σ(h)
-    pull_back: Callable[[Tensor], Tensor]  # from a gradient in a to the gradient in h
+    h: Tensor  # the pre-activations below the layer
+    a: Tensor  # σ(h), which is its input
 
 
 class Descent:
@@ -75,11 +73,6 @@ class Descent:
         large = [first, *map(torch.zeros_like, hidden)]
         self.layers = [Layer(zeros, self.product_dtype) for zeros in large]
         self.layers.append(Layer(torch.zeros_like(readout), network.dtype))
-        # The initial weights as products see them. Those of the first layer are in ``start``.
-        self.initial = {
-            index: network.weights[index].to(self.layers[index].operand.dtype)
-            for index in range(1, len(self.layers))
-        }
 
         # One for each pass. Fresh arrays would cost a page fault for every thousand entries.
         buffer_rows = max(batch, min(len(X), FEWEST_BUFFER_ROWS))
@@ -133,54 +126,49 @@ class Descent:
         self.rows = rows
         self.x = take_rows(self.inputs, rows)
 
-        h = self._first_layer()
+        h = self._first_layer(out=self.buffers[0, : len(self.x)])
         for index in range(1, network.depth):
-            h = self._hidden_layer(index, h)
-        visit = self._visit_readout(h)
+            visit = self._visit(index, h, network.activation(h))
+            h = self._hidden_layer(index, visit)
+        visit = self._visit(network.depth, h, network.activation.overwrite(h))
         return network.dense(visit.a, visit.weights)
 
-    def _first_layer(self) -> Tensor:
-        h = self.buffers[0, : len(self.x)]
-        if isinstance(self.rows, slice):
-            h.copy_(self.start[0, self.rows])
-        else:
-            torch.index_select(self.start[0], 0, self.rows, out=h)
-        multiply_add(h, self.x, self.layers[0].operand, keep=1.0)
-        return h
-
-    def _hidden_layer(self, index: int, h: Tensor) -> Tensor:
-        network = self.network
-        a = network.activation(h)
-        visit = self._visit(index, a, partial(network.activation.pull_back, h=h, value=a))
-        above = network.dense(a, visit.weights)
-        if network.residual:
-            above += h
-        return above
-
-    def _visit_readout(self, h: Tensor) -> Visit:
-        activation = self.network.activation
-        a = activation.overwrite(h)
-        return self._visit(self.network.depth, a, partial(activation.pull_back, h=h, value=a))
-
-    def _visit(self, index: int, a: Tensor, pull_back: Callable[[Tensor], Tensor]) -> Visit:
+    def _visit(self, index: int, h: Tensor, a: Tensor) -> Visit:
         layer = self.layers[index]
-        self.tape[index] = Visit(layer, self.initial[index] + layer.operand, a, pull_back)
-        return self.tape[index]
+        weights = self.network.weights[index] + layer.displacement
+        visit = Visit(layer, weights.to(layer.operand.dtype), h, a)
+        self.tape[index] = visit
+        return visit
+
+    def _first_layer(self, *, out: Tensor) -> Tensor:
+        if isinstance(self.rows, slice):
+            out.copy_(self.start[0, self.rows])
+        else:
+            torch.index_select(self.start[0], 0, self.rows, out=out)
+        multiply_add(out, self.x, self.layers[0].operand, keep=1.0)
+        return out
+
+    def _hidden_layer(self, index: int, visit: Visit) -> Tensor:
+        h = self.network.dense(visit.a, visit.weights)
+        if self.network.residual:
+            h += visit.h
+        return h
 
     def backward(self, error: Tensor) -> None:
         """Decay the velocities, and add the gradient of ⟨error, f⟩ at the last forward pass."""
         network = self.network
         delta = error
-        for layer, weights, a, pull_back in reversed(self.tape.values()):
+        for layer, weights, h, a in reversed(self.tape.values()):
             is_readout = layer is self.layers[-1]
-            self._accumulate(layer, a, delta)
+            operand = delta.to(weights.dtype)
+            self._accumulate(layer, a.to(weights.dtype), operand)
 
             if is_readout:
                 below = self.buffers[1, : len(a)]
-                multiply_add(below, delta, weights[:-1].T, keep=0.0, scale=network.scale)
+                multiply_add(below, operand, weights[:-1].T, keep=0.0, scale=network.scale)
             else:
-                below = multiply(delta, weights[:-1].T, scale=network.scale)
-            below = pull_back(below)
+                below = multiply(operand, weights[:-1].T, scale=network.scale)
+            below = network.activation.pull_back(below.to(a.dtype), h, a)
             if network.residual and not is_readout:
                 below += delta
             delta = below
@@ -194,7 +182,8 @@ class Descent:
             layer.velocity[-1].mul_(momentum).add_(delta.sum(0), alpha=network.bias_scale)
 
     def _accumulate_first(self, delta: Tensor) -> None:
-        multiply_add(self.layers[0].velocity, self.x.T, delta, keep=self.rule.momentum)
+        velocity = self.layers[0].velocity
+        multiply_add(velocity, self.x.T, delta.to(velocity.dtype), keep=self.rule.momentum)
 
     def move(self, layer: Layer) -> None:
         """Add the penalty's gradient to a layer's velocity, and step against the velocity."""
