@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.metaestimators import available_if
 
 from kernlin._arrays import as_columns
-from kernlin._labels import encode, share_correct
+from kernlin._labels import as_indicators, encode, share_correct
 from kernlin._sparse import Inputs, is_sparse
 from kernlin._validation import as_targets, atomic, check_flag, prediction_data, training_inputs
 from kernlin.kernels.base import Kernel
@@ -132,7 +132,8 @@ class Classifier(SparseInput, ClassifierMixin, BaseEstimator):
         self.classes_, codes = encode(y, "y", len(X))
         weights = np.full(len(X), self.weight)
         self._origin = X.offset if is_sparse(X) else None
-        targets = codes if is_classifier(self.estimator) else np.eye(len(self.classes_))[codes]
+        takes_codes = is_classifier(self.estimator)
+        targets = codes if takes_codes else as_indicators(codes, len(self.classes_))
         self.estimator_ = clone(self.estimator).fit(self._moved(X), targets, weights)
         return self
 
@@ -177,5 +178,7 @@ def _renewed(stored: Any) -> Any:
         return stored
     model = LogisticRegression(alpha=1 / stored.C)
     retired = [name for name, value in model.get_params().items() if value == "deprecated"]
-    vars(model).update({name: value for name, value in vars(stored).items() if name not in retired})
+    for name, value in vars(stored).items():
+        if name not in retired:
+            setattr(model, name, value)
     return model
